@@ -1,0 +1,109 @@
+"""`quantize_rows(x) -> (codes, scales)`: E4M3 codes with one fp32 scale for each row.
+
+The scale is `max(amax, amax_floor) / 448`, and a code is `x / scale` rounded, each within 2^-20. Where amax is
+`448 * 2^k`, both are exact. NaN and Inf survive in `code * scale`, and stay in their row.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import tf_contract as tc
+from tf_contract import Array
+from tf_contract.cases import row_codes
+
+
+def oracle(x: Array, result: Any, amax_floor: float, exact_ties: bool) -> Iterator[tc.Expectation]:
+    amax, scale = row_codes.finite_amax(x), result.scales
+    exact = row_codes.is_exact(amax) & (amax > amax_floor) & exact_ties
+    poisoned = ~np.isfinite(x).all(axis=1, keepdims=True) & ~np.isfinite(scale)
+    accepted = row_codes.scale_for(np.maximum(amax, amax_floor), exact)
+    yield tc.expect("scales", accepted, "the scale is max(amax, amax_floor) / 448", where=~poisoned)
+    yield from row_codes.code_rules(x, result.codes, scale, exact, where=np.isfinite(x) & ~poisoned)
+    restored = result.codes * scale
+    yield tc.expect("codes", tc.NAN, "code * scale is NaN for a NaN", got=restored, where=np.isnan(x))
+    yield tc.expect(
+        "codes", tc.NOT_FINITE, "code * scale is not finite for an infinity", got=restored, where=np.isinf(x)
+    )
+
+
+def inputs(draw: tc.Draw, M: int, K: int, dtype: tc.FloatFormat) -> dict[str, Array]:
+    return {"x": row_codes.with_peaks(draw, draw.floats(dtype, M, K))}
+
+
+def every_value_as_amax(draw: tc.Draw, M: int, K: int, dtype: tc.FloatFormat) -> dict[str, Array]:
+    fractions = np.concatenate([np.ones((M, 1)), draw.uniform(-1, 1, M, K - 1) ** 3], axis=1)
+    return {"x": dtype.array(row_codes.every_value(dtype, M, 1) * fractions)}
+
+
+def every_value_under_448(M: int, K: int, dtype: tc.FloatFormat) -> dict[str, Array]:
+    x = np.clip(row_codes.every_value(dtype, M, K - 1), -448, 448)
+    return {"x": dtype.array(np.pad(x, ((0, 0), (0, 1)), constant_values=448))}
+
+
+CASES = [
+    tc.case("exact", "every value as amax", every_value_as_amax, M=2**16, K=4),
+    tc.case(
+        "nan",
+        "every binade",
+        lambda draw, M, K, dtype: {"x": row_codes.in_every_binade(draw, dtype, M, K)},
+        M=277,
+        K=40,
+    ),
+    tc.case("ties", "midpoints", lambda draw, M, K, dtype: {"x": row_codes.on_midpoints(draw, dtype, M, K)}),
+    tc.case("ties", "every value under 448", every_value_under_448, M=64, K=1025),
+]
+
+CAST = "scaled.to(tl.float8e4nv)"
+CONTROLS = [
+    tc.edit("exact", "the FP8 maximum is 240", "1e-12), 448.0)", "1e-12), 240.0)"),
+    tc.edit("exact", "the scaled value is rounded to fp16 first", CAST, "scaled.to(tl.float16).to(tl.float8e4nv)"),
+    tc.edit(
+        "exact", "a wide row's last block is left out of amax",
+        "for block in range(blocks):", "for block in range(K // BLOCK):", first="*K16385",
+    ),
+    tc.edit("nan", "a clamp swallows NaN", CAST, "tl.clamp(scaled, -448.0, 448.0).to(tl.float8e4nv)", first="nan-*"),
+    tc.edit("nan", "a zero row divides by zero", "tl.maximum(amax, 1e-12)", "amax", first="zero-*"),
+    tc.edit(
+        "nan", "a tiny amax makes the multiplier infinite",
+        "tl.maximum(amax, 1e-12)", "tl.where(amax == 0, 1e-12, amax)", first="every-binade*",
+    ),
+    tc.edit("ties", "midpoints go away from zero", CAST, "(scaled * 1.0000002).to(tl.float8e4nv)"),
+    tc.edit("ties", "a negative zero loses its sign", CAST, "tl.where(scaled == 0, 0.0, scaled).to(tl.float8e4nv)"),
+    tc.edit(
+        "repeat", "the input is used as scratch space",
+        "    tl.store(scales + rows,", "    tl.store(row_starts, scale, mask=live)\n    tl.store(scales + rows,",
+    ),
+    tc.edit(
+        "repeat", "the launch ignores the caller's stream",
+        "with torch.cuda.device(x.device):", "with torch.cuda.stream(torch.cuda.default_stream(x.device)):",
+        first="stream*", needs_gpu=True,
+    ),
+    tc.edit(
+        "limits", "the row offset is 32-bit",
+        "tl.program_id(0).to(tl.int64) * ROWS", "tl.program_id(0) * ROWS", first="past-int32*",
+    ),
+    tc.edit("limits", "the row stride is rebuilt from the shape", "x + rows * stride_row", "x + rows * K", first="padded*"),
+    tc.edit(
+        "limits", "rows lie on grid axis 1",
+        "tl.program_id(0)", "tl.program_id(1)", "[(tiles(M, rows),)]", "[(1, tiles(M, rows))]", first="very-tall*",
+    ),
+    tc.edit(
+        "limits", "the codes take the input's strides",
+        "x.new_empty((M, K), dtype=FP8)", "torch.empty_like(x, dtype=FP8)", first="transposed*",
+    ),
+]  # fmt: skip
+
+QUANTIZE_ROWS = tc.contract(
+    "tf_contract.kernels.quantize:quantize_rows",
+    families=["minimax"],
+    inputs=inputs,
+    returns=lambda M, K: {"codes": tc.e4m3[M, K], "scales": tc.fp32[M, 1]},
+    oracle=oracle,
+    sizes={"M": tc.rows(model=[1, 8192], isolated=True), "K": tc.size(model=[3072, 6144], up_to=2**17)},
+    variants={"dtype": [tc.bf16, tc.fp16, tc.fp32]},
+    parameters={"amax_floor": 1e-12, "exact_ties": True},
+    cases=CASES,
+    controls=CONTROLS,
+)

@@ -1,0 +1,160 @@
+"""`scaled_matmul(a, b, a_scale, b_scale, bias) -> out`: `a_scale * b_scale * (a @ b.T) + bias`, rounded once to bf16.
+
+Sums are fp32, except that runs of up to `promote_every` products may stay in Hopper's 14-bit FP8 accumulator. A NaN
+makes exactly the outputs that it feeds NaN, even when multiplied by zero.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import tf_contract as tc
+from tf_contract import Array
+from tf_contract.cases import products
+
+
+def oracle(
+    a: Array, b: Array, a_scale: Array, b_scale: Array, bias: Array | None, promote_every: int
+) -> Iterator[tc.Expectation]:
+    total = tc.dot(a, b, a_scale=a_scale, b_scale=b_scale, plus=bias, promote_every=promote_every)
+    yield tc.expect("out", tc.bf16.round(total), "out is the scaled sum plus the bias, rounded once")
+
+
+def inputs(draw: tc.Draw, M: int, N: int, K: int, bias: bool) -> dict[str, Array | None]:
+    operands = {"a": draw.e4m3(M, K), "b": draw.e4m3(N, K), "a_scale": draw.scale(M, 1), "b_scale": draw.scale(N, 1)}
+    return {**operands, "bias": draw.bf16(N) if bias else None}
+
+
+def codes(a: Array, b: Array) -> dict[str, Array]:
+    return {"a": tc.e4m3.array(a), "b": tc.e4m3.array(b)}
+
+
+def every_pair_of_codes(draw: tc.Draw, M: int, N: int, K: int) -> dict[str, Array]:
+    values = tc.e4m3.finite_values()
+    return codes(products.one_hot(draw, M, K, np.resize(values, M)), np.resize(values, (N, 1)) * np.ones(K))
+
+
+def single_products(draw: tc.Draw, M: int, N: int, K: int) -> dict[str, Array]:
+    """With one term the bound is a few fp32 roundings, so a scale or a result that passes through bf16 shows."""
+    return codes(products.one_hot(draw, M, K, draw.normal(M)), draw.normal(N, K))
+
+
+def cancelling(draw: tc.Draw, M: int, N: int, K: int, promote_every: int) -> dict[str, Array]:
+    # The largest code of which a whole run still fits the 14-bit accumulator.
+    values = tc.e4m3.finite_values()
+    return codes(*products.cancelling(draw, M, N, K, values[values * promote_every < 2**14].max()))
+
+
+def midpoints(draw: tc.Draw, M: int, N: int, K: int, bias: Array | None) -> dict[str, Array | None]:
+    nudges = None if bias is None else tc.bf16.array(draw.choice([0.0, 0.0, 2.0**-8, -(2.0**-8), 1.0], N))
+    return {**codes(*products.summing_to_midpoints(draw, M, N, K)), "bias": nudges}
+
+
+def past_fp16(draw: tc.Draw, M: int, N: int, K: int, a_scale: Array) -> dict[str, Array]:
+    operands = codes(draw.choice([8.0, 256.0], M, 1) * np.ones(K), draw.choice([6.0, -448.0], N, 1) * np.ones(K))
+    return {**operands, "a_scale": a_scale / np.float32(2**10)}
+
+
+def extreme_scales(draw: tc.Draw, M: int, N: int, a_scale: Array, b_scale: Array) -> dict[str, Array]:
+    scales = {
+        "a_scale": a_scale * products.far_from_one(draw, M, 1),
+        "b_scale": b_scale * products.far_from_one(draw, N, 1),
+    }
+    return {name: tc.fp32.array(scale) for name, scale in scales.items()}
+
+
+def nan_times_zero(draw: tc.Draw, M: int, N: int, K: int, a_scale: Array, b_scale: Array) -> dict[str, Array]:
+    a, b = (products.one_hot(draw, rows, K, draw.choice([np.nan, 0.0, 0.0], rows)) for rows in (M, N))
+    a_scale[1::5], a_scale[2::5], b_scale[1::7], b_scale[2::7] = 0.0, np.nan, 0.0, np.nan
+    return codes(a, b)
+
+
+def resized(array: Array, axis: int, change: int) -> Array:
+    return array.take(np.arange(array.shape[axis] + change), axis, mode="wrap")
+
+
+CASES = [
+    tc.case("exact", "cancelling", cancelling, style="integers"),
+    tc.case("exact", "cancelling at depth", cancelling, style="integers", K=2048),
+    tc.case("exact", "cancelling in a model", cancelling, style="integers", M=4096, N=6144, K=6144),
+    tc.case(
+        "exact",
+        "all ones",
+        lambda a, b: codes(np.ones(a.shape), np.ones(b.shape)),
+        style="integers",
+        M=2,
+        N=16,
+        K=32768,
+    ),
+    tc.case("exact", "every pair of codes", every_pair_of_codes, style="integers", M=254, N=254, K=160),
+    tc.case("exact", "single products", single_products),
+    tc.case("nan", "sums past fp16", past_fp16, style="integers"),
+    tc.case("nan", "extreme scales", extreme_scales, style="integers", K=160),
+    tc.case("nan", "NaN times zero", nan_times_zero, style="integers", K=160),
+    tc.case("ties", "midpoints", midpoints, style="integers"),
+    tc.refusal("a shorter b", lambda b: {"b": resized(b, 1, -16)}),
+    tc.refusal("a longer b", lambda b: {"b": resized(b, 1, 16)}),
+    tc.refusal("a short a_scale", lambda a_scale: {"a_scale": resized(a_scale, 0, -1)}),
+    tc.refusal("a long a_scale", lambda a_scale: {"a_scale": resized(a_scale, 0, 1)}),
+    tc.refusal("a short b_scale", lambda b_scale: {"b_scale": resized(b_scale, 0, -1)}),
+    tc.refusal("a long b_scale", lambda b_scale: {"b_scale": resized(b_scale, 0, 1)}),
+]
+
+SCALING = "result = sums * row_scales[:, None] * column_scales[None, :]"
+CONTROLS = [
+    tc.edit("exact", "FP8 sums are never promoted", ", max_num_imprecise_acc=DEPTH", "", first="cancelling-at-depth*"),
+    tc.edit(
+        "exact", "sums are kept in bf16",
+        "max_num_imprecise_acc=DEPTH)", "max_num_imprecise_acc=DEPTH).to(tl.bfloat16).to(tl.float32)",
+    ),
+    tc.edit("exact", "the ragged end of K is dropped", "range(0, K, DEPTH)", "range(0, K - DEPTH + 1, DEPTH)"),
+    tc.edit("exact", "the bias is ignored", "        result += tl.load(", "        ignored = tl.load("),
+    tc.edit(
+        "exact", "a scale passes through bf16",
+        "sums * row_scales[:, None]", "sums * row_scales.to(tl.bfloat16)[:, None]", first="single-products*",
+    ),
+    tc.edit(
+        "nan", "the sum is narrowed before scaling",
+        "result = sums *", "result = sums.to(tl.float16) *", first="sums-past-fp16*",
+    ),
+    tc.edit(
+        "nan", "a zero sum hides a NaN scale",
+        SCALING, f"{SCALING}\n    result = tl.where(sums == 0, 0.0, result)", first="NaN-times-zero*",
+    ),
+    tc.edit("ties", "the result is cut, not rounded", "result.to(tl.bfloat16)", 'result.to(tl.bfloat16, "rtz")'),
+    tc.edit("ties", "the result is rounded before the bias", SCALING, f"{SCALING}\n    result = result.to(tl.bfloat16).to(tl.float32)"),
+    tc.edit("repeat", "the last column is left unwritten", "(columns[None, :] < N)", "(columns[None, :] < N - 1)"),
+    tc.edit(
+        "repeat", "the launcher reads a scale on the host",
+        "    rows, columns, stages =", "    a_scale.max().item()\n    rows, columns, stages =",
+        first="graph*", needs_gpu=True,
+    ),
+    tc.edit("limits", "the store is masked by row only", " & (columns[None, :] < N)", ""),
+    tc.edit("limits", "a_scale is taken to be contiguous", "rows * stride_a_scale", "rows", first="stepped-a_scale*"),
+    tc.edit(
+        "limits", "the output offset is 32-bit",
+        "out + rows[:, None] * N", "out + rows[:, None].to(tl.int32) * N", first="past-int32*K2",
+    ),
+    tc.edit(
+        "limits", "b_scale's length is not checked",
+        'check("b_scale", b_scale, (N, 1)', 'check("b_scale", b_scale, ("N", 1)', first="refuses-a-long-b_scale*",
+    ),
+]  # fmt: skip
+
+SCALED_MATMUL = tc.contract(
+    "tf_contract.kernels.matmul:scaled_matmul",
+    families=["minimax"],
+    inputs=inputs,
+    returns=lambda M, N: {"out": tc.bf16[M, N]},
+    oracle=oracle,
+    sizes={
+        "M": tc.rows(model=[1, 16, 1024, 4096]),
+        "N": tc.rows(model=[3072, 6144], multiple_of="multiple_of"),
+        "K": tc.size(model=[3072, 6144], multiple_of="multiple_of", up_to=2**14),
+    },
+    variants={"bias": [True, False]},
+    parameters={"promote_every": 128, "multiple_of": 1},
+    specials=["nan", "inf", "zero"],
+    cases=CASES,
+    controls=CONTROLS,
+)

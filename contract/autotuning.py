@@ -1,0 +1,57 @@
+"""Taking `@triton.autotune`'s choice away from the clock, so that every configuration is checked, not only the winner."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from tf_contract.emulator.backend import run_once
+
+
+class UnusableConfiguration(Exception):
+    """The autotuner would have passed over this configuration, so it says nothing about the kernel."""
+
+
+class _AlwaysTuned(dict[Any, Any]):
+    def __init__(self, configuration: Any) -> None:
+        self.configuration = configuration
+
+    def __contains__(self, key: object) -> bool:
+        return True
+
+    def __missing__(self, key: object) -> Any:
+        return self.configuration
+
+
+@dataclass
+class Tuning:
+    choice: int = 0
+    count: int = 1  # the most configurations that any autotuner has offered
+    chosen: str = ""
+
+    @contextmanager
+    def in_charge(self, *, first_call: bool = False) -> Iterator[None]:
+        """On a first call every configuration runs once, side effects and all, as it does when it is timed."""
+        real_run = Autotuner.run
+
+        def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+            offered = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+            configuration = offered[self.choice % len(offered)]
+            self.count, self.chosen = max(self.count, len(offered)), str(configuration)
+            tuner.cache = {} if first_call else _AlwaysTuned(configuration)
+            tuner.do_bench, tuner.cache_results = run_once, False
+            try:
+                return real_run(tuner, *args, **kwargs)
+            except (OutOfResources, CompileTimeAssertionFailure, PTXASError) as error:
+                raise UnusableConfiguration(str(error)) from error
+
+        Autotuner.run = run
+        try:
+            yield
+        finally:
+            Autotuner.run = real_run

@@ -1,0 +1,105 @@
+"""Large tensors that repeat a small block, handled on the device in pieces of bounded size."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+
+from tf_contract.formats import Array, bits_of
+from tf_contract.layouts import Shape
+
+PIECE_ELEMENTS = 2**27
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+Places = dict[int, Array]  # the length of a repeated axis in the block -> indices in the whole tensor
+
+
+def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
+def raw(tensor: torch.Tensor) -> torch.Tensor:
+    """The same bits as integers, which every torch operation takes and no NaN confuses."""
+    return tensor.detach().view(_INTEGERS[tensor.element_size()])
+
+
+def upload(array: Array, device: torch.device) -> torch.Tensor:
+    """`array`'s bits on the device."""
+    return raw(torch.from_numpy(np.array(bits_of(array), order="C"))).to(device)
+
+
+def download(tensor: torch.Tensor) -> Array:
+    return np.array(raw(tensor).cpu().numpy()).view(str(tensor.dtype).removeprefix("torch."))
+
+
+def _pieces(block: torch.Tensor, shape: Shape) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Slices along the first axis of a tensor of `shape`, each with what it holds if the tensor repeats `block`."""
+    if tuple(block.shape) == shape or 0 in shape:
+        yield slice(None), block.reshape(shape)
+        return
+    period = block.shape[0]
+    step = max(PIECE_ELEMENTS // math.prod(shape[1:]) // period, 1) * period
+    piece = block
+    for axis, length in reversed(list(enumerate((min(step, shape[0]), *shape[1:])))):
+        if length != block.shape[axis]:
+            piece = piece.index_select(axis, torch.arange(length, device=block.device) % block.shape[axis])
+    for start in range(0, shape[0], step):
+        yield slice(start, start + step), piece[: shape[0] - start]
+
+
+def fill(tensor: torch.Tensor, block: torch.Tensor) -> None:
+    for rows, piece in _pieces(block, tuple(tensor.shape)):
+        (raw(tensor)[rows] if tensor.ndim else raw(tensor)).copy_(piece)
+
+
+def repeats(tensor: torch.Tensor, block: torch.Tensor) -> bool:
+    pieces = _pieces(block, tuple(tensor.shape))
+    return all(torch.equal(raw(tensor)[rows] if tensor.ndim else raw(tensor), piece) for rows, piece in pieces)
+
+
+def block_at(tensor: torch.Tensor, block_shape: Shape, places: Places) -> torch.Tensor:
+    bits = raw(tensor)
+    for axis, length in enumerate(block_shape):
+        if length != bits.shape[axis]:
+            bits = bits.index_select(axis, torch.from_numpy(places[length]).to(bits.device))
+    return bits.view(tensor.dtype)
+
+
+def distinct_blocks(
+    outputs: Mapping[str, torch.Tensor], shapes: Mapping[str, Shape], lengths: Mapping[int, int]
+) -> Iterator[Places]:
+    """The first block, and each one whose bits differ from it. Judging these judges every element.
+
+    `lengths` maps each period to the full length of its dimension.
+    """
+
+    def places(counts: Mapping[int, int]) -> Places:
+        # The last block may be short, and then borrows the rest from the one before.
+        starts = {period: counts.get(period, 0) * period + np.arange(period) for period in lengths}
+        return {period: np.where(rows < lengths[period], rows, rows - period) for period, rows in starts.items()}
+
+    yield places({})
+    for name, tensor in outputs.items():
+        shape = shapes[name]
+        axes = [axis for axis, length in enumerate(shape) if length != tensor.shape[axis]]
+        if not axes:
+            continue
+        for rows, piece in _pieces(raw(block_at(tensor, shape, places({}))), tuple(tensor.shape)):
+            differs = raw(tensor)[rows] != piece
+            if differs.any():
+                for counts in _marked_blocks(differs, shape, axes):
+                    counts[0] += (rows.start or 0) // shape[0] if axes[0] == 0 else 0
+                    yield places({shape[axis]: count for axis, count in zip(axes, counts, strict=True)})
+
+
+def _marked_blocks(marks: torch.Tensor, block_shape: Shape, axes: list[int]) -> list[list[int]]:
+    padding = [(0, -length % period) for length, period in zip(marks.shape, block_shape, strict=True)]
+    marks = torch.nn.functional.pad(marks, list(itertools.chain(*reversed(padding))))
+    split = marks.reshape(
+        [part for length, period in zip(marks.shape, block_shape, strict=True) for part in (length // period, period)]
+    )
+    found: list[list[int]] = split.any(dim=tuple(range(1, split.ndim, 2))).nonzero()[:, axes].tolist()
+    return found

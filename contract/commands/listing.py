@@ -1,0 +1,40 @@
+"""`tf-contract list`: what there is to run."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from tf_contract.commands import options
+from tf_contract.reports.record import GATES
+from tf_contract.settings import Settings
+
+
+def list_kernels(
+    only: options.Only = None,
+    profile: options.Profile = options.ProfileName.quick,
+    assignments: options.Set = None,
+    contracts: options.Contracts = None,
+    cases: Annotated[bool, typer.Option("--cases", help="Print every case's address instead.")] = False,
+) -> None:
+    """List the kernels, with their families, parameters, cases and controls."""
+    from tf_contract.registry import select
+
+    settings = Settings(
+        only=tuple(only or ()),
+        profile=profile.value,
+        assignments=tuple(assignments or ()),
+        contract_files=tuple(contracts or ()),
+    )
+    for selected in select(settings):
+        contract = selected.contract
+        if cases:
+            print("\n".join(case.address for case in selected.cases))
+            continue
+        counts = Counter(case.gate for case in selected.cases)
+        gates = (f"{gate} {'waived' if gate in contract.waive else counts[gate]}" for gate in GATES)
+        print(contract.name + (f" ({', '.join(contract.families)})" if contract.families else ""))
+        print(f"    cases: {', '.join(gates)}; controls: {len(contract.controls)}")
+        print(
+            f"    parameters: {', '.join(f'{name}={str(value).lower()}' for name, value in contract.parameters.items())}"
+        )

@@ -1,0 +1,144 @@
+"""A Triton backend that stops at the first IR, and a driver that hands each launch to the emulator."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import triton
+from triton.backends import Backend, backends
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tf_contract.emulator.findings import Unsupported
+from tf_contract.emulator.ir import Module, parse
+from tf_contract.emulator.machine import prepare
+
+H100 = GPUTarget("cuda", 90, 32)
+MULTIPROCESSORS = 132
+SHARED_MEMORY = 232448
+NO_DEVICE = -1  # keeps emulated kernels apart from those compiled for a real GPU
+_WITHOUT_TMA = 80  # for such a chip, Triton rewrites tensor descriptors into plain loads and stores
+
+OnLaunch = Callable[[Any, Any, bytes, tuple[int, int, int], tuple[Any, ...]], None]
+
+
+class EmulatorBackend(CUDABackend):
+    def __init__(self, target: GPUTarget) -> None:
+        super().__init__(target)
+        self.binary_ext = "ttir"
+
+    @staticmethod
+    def parse_attr(description: str) -> list[Any]:
+        return []  # alignment changes nothing in this IR, so one compilation serves every alignment
+
+    def parse_options(self, options: dict[str, Any]) -> Any:
+        # Fusion happens in a later stage; naming it spares Triton's warning that its default will change.
+        return super().parse_options({"enable_fp_fusion": True} | options)
+
+    def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
+        if language.name != "TRITON":
+            raise Unsupported(f"the emulator cannot run {language.name.title()} kernels")
+
+        def make_ttir(module: Any, metadata: dict[str, Any]) -> Any:
+            module = self.make_ttir(module, metadata, options, _WITHOUT_TMA)
+            metadata.update(name=module.get_entry_func_name(), shared=0)
+            return module
+
+        stages["ttir"] = make_ttir
+
+    def pack_metadata(self, metadata: Any) -> tuple[()]:
+        return ()
+
+    def hash(self) -> str:
+        return "tf-contract-emulator-1"
+
+
+@lru_cache(maxsize=512)
+def module_of(text: bytes, file: str) -> Module:
+    return prepare(parse(text.decode(), file))
+
+
+class EmulatorDriver:
+    utils = SimpleNamespace(
+        load_binary=lambda name, text, shared, device: (name, text, 0, 0, 1024),
+        unload_module=lambda module: None,
+        get_device_properties=lambda device: {
+            "max_shared_mem": SHARED_MEMORY,
+            "max_num_regs": 65536,
+            "multiprocessor_count": MULTIPROCESSORS,
+            "warpSize": 32,
+        },
+    )
+
+    def __init__(self, on_launch: OnLaunch) -> None:
+        self.on_launch = on_launch
+
+    def get_current_device(self) -> int:
+        return NO_DEVICE
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return 0
+
+    def get_current_target(self) -> GPUTarget:
+        return H100
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", 0)
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_benchmarker(self) -> Callable[..., list[float]]:
+        return run_once
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
+        def launch(x: int, y: int, z: int, stream: int, text: bytes, *rest: Any) -> None:
+            # Triton keeps this function for good, so it must find the driver of the moment.
+            triton.runtime.driver.active.on_launch(source, metadata, text, (x, y, z), rest[4:])
+
+        return launch
+
+
+def run_once(call: Callable[[], None], quantiles: list[float], **_: Any) -> list[float]:
+    """Stands in for timing: the configuration runs, side effects and all, and all are equally fast."""
+    call()
+    return [1.0] * len(quantiles)
+
+
+def flat_arguments(source: Any, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """The name and value of each parameter of the IR's function."""
+
+    def flatten(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(kind, tuple):
+            for each_kind, each in zip(kind, value, strict=True):
+                yield from flatten(name, each_kind, each)
+        elif isinstance(value, TensorDescriptor):
+            layout = [*value.shape, *value.strides]
+            flags = [
+                value.padding == "nan",
+                *([value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else []),
+            ]
+            yield from ((name, part) for part in (value.base, *layout, *flags, *layout))
+        elif kind != "constexpr":
+            yield name, value.base if isinstance(value, triton.runtime.jit.TensorWrapper) else value
+
+    for (name, kind), value in zip(source.signature.items(), arguments, strict=True):
+        yield from flatten(name, kind, value)
+
+
+@contextmanager
+def installed(on_launch: OnLaunch) -> Iterator[None]:
+    config = triton.runtime.driver
+    # `active` would look for a real GPU, and there may be none.
+    real_backend, real_driver = backends["nvidia"], config._active
+    backends["nvidia"] = Backend(EmulatorBackend, real_backend.driver)
+    config.set_active(EmulatorDriver(on_launch))
+    try:
+        yield
+    finally:
+        backends["nvidia"] = real_backend
+        config.set_active(real_driver)

@@ -1,0 +1,81 @@
+"""Building a case's inputs on the CPU."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tf_contract.planned import Case
+from tf_contract.draw import Draw
+from tf_contract.errors import UsageError, unknown
+from tf_contract.formats import Array, Output, bits_of
+from tf_contract.layouts import Shape
+from tf_contract.spec import Contract, call_by_name
+from tf_contract.specials import plant
+
+Arguments = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The arguments in calling order. Where the case has periods, each array is the block that repeats."""
+
+    contract: Contract
+    case: Case
+    arguments: Arguments
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, np.ndarray)}
+
+    def full_shape(self, block: Shape) -> Shape:
+        """A period is a prime that divides no other size, so an axis of that length is the repeated one."""
+        full = {period: self.case.sizes[dimension] for dimension, period in self.case.periods.items()}
+        return tuple(full.get(length, length) for length in block)
+
+    def returned(self, *, block: bool = False) -> Mapping[str, Output]:
+        if self.contract.returns is None:
+            return {}
+        names = names_for(self.contract, self.case) | ({} if block else self.case.sizes)
+        outputs = call_by_name(self.contract.returns, names)
+        if not isinstance(outputs, Mapping) or not all(isinstance(output, Output) for output in outputs.values()):
+            raise UsageError(f"`returns` of {self.contract.name} must give a dict such as `dict(y=tc.bf16[M, K])`")
+        return outputs
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for value in self.arguments.values():
+            if isinstance(value, np.ndarray):
+                digest.update(f"{value.dtype}{value.shape}".encode())
+                digest.update(np.ascontiguousarray(bits_of(value)))
+            else:
+                digest.update(repr(value).encode())
+        return digest.hexdigest()[:16]
+
+
+def names_for(contract: Contract, case: Case) -> dict[str, Any]:
+    """What an author's functions may ask for by name: parameters, variants and the sizes of the block."""
+    variant = {name: values[case.variant.get(name, 0)] for name, values in contract.variants.items()}
+    return {**contract.parameters, **variant, **case.sizes, **case.periods}
+
+
+def build(contract: Contract, case: Case, seed: int, salt: str = "") -> Inputs:
+    draw = Draw(seed, case.address + salt, case.style)
+    names = {**names_for(contract, case), "draw": draw}
+    arguments = call_by_name(contract.inputs, names)
+    if not isinstance(arguments, Mapping):
+        raise UsageError(f"`inputs` of {contract.name} must return a dict of the kernel's arguments, in order")
+    arguments = dict(arguments)
+    if case.extra and (builder := contract.extra(case.extra).build):
+        for name, value in call_by_name(builder, names | arguments).items():
+            if name not in arguments:
+                raise unknown(f"argument of {contract.name}", name, arguments)
+            arguments[name] = value
+    for name, specials in case.plants.items():
+        arguments[name] = plant(arguments[name], specials, draw)
+    for name, layout in case.layouts.items():
+        if layout == "broadcast" and arguments[name].size:
+            arguments[name] = np.broadcast_to(arguments[name][:1], arguments[name].shape)
+    return Inputs(contract, case, arguments)

@@ -1,0 +1,185 @@
+"""Deriving the cases of all five gates from a contract."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tf_contract.planned import Case, Emulation, Procedure
+from tf_contract.errors import unknown
+from tf_contract.formats import FLOAT_FORMATS, Array
+from tf_contract.inputs import build
+from tf_contract.shapes import TALL, TALL_IN_BLOCKS, Shapes, Sizes
+from tf_contract.spec import Contract, Extra, slug
+from tf_contract.specials import plantable
+
+MOST_EMULATED_ELEMENTS = 2**21
+MOST_EMULATED_WORK = 2**25
+HEAVY_ELEMENTS = 2**28
+NIGHTLY_DRAWS = 3
+
+Variant = dict[str, int]
+
+
+def plan(contract: Contract, profile: str = "quick") -> list[Case]:
+    """Every case of `contract`. The list is the same on every machine."""
+    planner = Planner(contract, deep=profile == "nightly")
+    derived = (planner.exact(), planner.nan(), planner.ties(), planner.repeat(), planner.limits())
+    cases = [*itertools.chain(*map(planner.extra, contract.cases)), *itertools.chain(*derived)]
+    if planner.deep:
+        cases += [
+            replace(case, label=f"{case.label}-draw{draw}")
+            for draw in range(2, NIGHTLY_DRAWS + 1)
+            for case in cases
+            if case.gate in ("nan", "ties") and not case.heavy
+        ]
+    return list({case.address: case for case in cases if case.gate not in contract.waive}.values())
+
+
+class Planner:
+    def __init__(self, contract: Contract, *, deep: bool = False) -> None:
+        self.contract, self.deep = contract, deep
+        self.shapes = Shapes(contract)
+        choices = itertools.product(*(range(len(values)) for values in contract.variants.values()))
+        self.variants = [dict(zip(contract.variants, choice, strict=True)) for choice in choices]
+        self._arrays = [self._probe(variant) for variant in self.variants]
+
+    def _probe(self, variant: Variant) -> dict[str, Array]:
+        inputs = build(self.contract, Case(self.contract.name, "exact", "probe", self.shapes.base, variant), seed=0)
+        for name in (*self.contract.writes, *self.contract.updates):
+            if name not in inputs.arrays:
+                raise unknown(f"tensor argument of {self.contract.name}", name, inputs.arrays)
+        return inputs.arrays
+
+    def arrays(self, variant: Variant) -> dict[str, Array]:
+        return self._arrays[self.variants.index(variant)]
+
+    def case(self, gate: str, label: str, sizes: Sizes, variant: Variant, **how: Any) -> Case:
+        elements, work = self.shapes.elements(sizes), math.prod(sizes.values())
+        emulation: Emulation = "full"
+        if elements > MOST_EMULATED_ELEMENTS or work > MOST_EMULATED_WORK:
+            emulation = "sampled" if gate == "limits" else "none"
+        tags = [_tag(name, self.contract.variants[name][index]) for name, index in variant.items()]
+        defaults = {
+            "periods": {} if self.shapes.cheap(sizes) else self.shapes.periods(sizes),
+            "emulation": emulation,
+            "heavy": elements > HEAVY_ELEMENTS,
+            "work": work,
+        }
+        return Case(self.contract.name, gate, "-".join([label, *filter(None, tags)]), sizes, variant, **defaults | how)
+
+    def spread(self, shapes: list[Sizes], start: int = 0) -> Iterator[tuple[Sizes, Variant]]:
+        """Every variant at the first shape and one in turn at the others; the deep profile has all at all."""
+        for turn, sizes in enumerate(shapes):
+            every = turn == 0 or self.deep
+            for variant in self.variants if every else [self.variants[(start + turn) % len(self.variants)]]:
+                yield sizes, variant
+
+    def extra(self, extra: Extra) -> Iterator[Case]:
+        if extra.refused:
+            sizes = self.shapes.base | dict(extra.sizes)
+            yield self.case("limits", extra.name, sizes, self.variants[0], extra=extra.name, procedure="refuse")
+            return
+        fixed = {name: self.shapes.fit(name, length) for name, length in extra.sizes.items()}
+        for sizes, variant in self.spread(self.shapes.classes(fixed)):
+            case = self.case(extra.gate, extra.name, sizes, variant, extra=extra.name, style=extra.style)
+            # A size that the author chose may list values, such as every bf16, which a shorter block would lose.
+            periods = {name: period for name, period in case.periods.items() if case.heavy or name not in fixed}
+            yield replace(case, periods=periods)
+
+    def exact(self) -> Iterator[Case]:
+        shapes = self.shapes
+        swept = [shapes.base, *shapes.edges(), *shapes.crossed_classes(both_alignments=self.deep)]
+        for style, start in (("integers", 0), ("normal", 1)):
+            for sizes, variant in self.spread(swept, start):
+                yield self.case("exact", style, sizes, variant, style=style)
+            for sizes in shapes.models():
+                yield self.case("exact", style, sizes, self.variants[0], style=style)
+        for sizes, variant in self.spread(shapes.classes()):
+            yield self.case("exact", "positive", sizes, variant, style="positive")
+
+    def plantable(self, variant: Variant) -> dict[str, list[str]]:
+        """The specials that each input can hold."""
+        formats = {name: FLOAT_FORMATS.get(array.dtype) for name, array in self.arrays(variant).items()}
+        found = {name: plantable(format, self.contract.specials) for name, format in formats.items() if format}
+        return {name: specials for name, specials in found.items() if specials and name not in self.contract.writes}
+
+    def nan(self) -> Iterator[Case]:
+        for variant in self.variants:
+            for name, specials in self.plantable(variant).items():
+                for special in specials:
+                    yield self.case("nan", f"{special}-in-{name}", self.shapes.base, variant, plants={name: [special]})
+        for sizes, variant in self.spread(self.shapes.classes() + self.shapes.models()[-1:]):
+            for name, specials in self.plantable(variant).items():
+                yield self.case("nan", f"specials-in-{name}", sizes, variant, plants={name: specials}, style="integers")
+
+    def ties(self) -> Iterator[Case]:
+        for style in ("ties", "negative"):
+            for sizes, variant in self.spread(self.shapes.classes() + self.shapes.models()[:1]):
+                yield self.case("ties", "equal-values" if style == "ties" else style, sizes, variant, style=style)
+
+    def repeat(self) -> Iterator[Case]:
+        classes, models = self.shapes.classes(), self.shapes.models()
+        ends = [*models[:1], *models[-1:]]
+        procedures: dict[Procedure, list[Sizes]] = {"again": classes + ends, "stream": classes[::2]}
+        if self.contract.parameters["graph_safe"]:
+            procedures["graph"] = classes[::2] + ends[:1]
+        if any(size.isolated for size in self.contract.sizes.values()):
+            procedures["alone"] = classes + ends[-1:]
+        for procedure, shapes in procedures.items():
+            for sizes, variant in self.spread(shapes):
+                yield self.case("repeat", procedure, sizes, variant, procedure=procedure)
+
+    def limits(self) -> Iterator[Case]:
+        shapes, first = self.shapes, self.variants[0]
+        for name, size in self.contract.sizes.items():
+            for variant in self.variants if size.least == 0 else ():
+                yield self.case("limits", "empty", shapes.base | {name: 0}, variant)
+        yield from self._layouts()
+        for sizes in shapes.tall(TALL):
+            small_enough = {"emulation": "full"} if shapes.elements(sizes) < 2**24 else {}
+            yield self.case("limits", "tall", sizes, first, style="integers", **small_enough)
+        for sizes in shapes.tall(TALL_IN_BLOCKS):
+            yield self.case("limits", "very-tall", sizes, first, style="integers")
+        for sizes in shapes.past_int32():
+            yield self.case("limits", "past-int32", sizes, first, style="integers")
+
+    def _layouts(self) -> Iterator[Case]:
+        shapes, first = self.shapes, self.variants[0]
+        # With sizes that are multiples of 16, the layout alone decides whether a fast path applies.
+        aligned = shapes.fitted({name: 144 if size.is_rows else 272 for name, size in self.contract.sizes.items()})
+        few = shapes.fitted({name: 3 if size.is_rows else 272 for name, size in self.contract.sizes.items()})
+        for name, array in self.arrays(first).items():
+            wide = sum(length > 1 for length in array.shape) > 1
+            for layout in ("padded", "transposed", "misaligned", "stepped") if wide else ("stepped",):
+                yield from self.laid_out(layout, aligned, first, name)
+            for layout in ("far-rows", "far-columns") if wide else ("far-rows",):
+                yield from self.laid_out(layout, few, first, name)
+            if name not in self.contract.writes + self.contract.updates:
+                yield from self.laid_out("broadcast", shapes.base, first, name)
+        for layout in ("padded", "ragged", "misaligned", "transposed"):
+            yield from self.laid_out(layout, few, self.variants[-1])
+        for turn, (sizes, variant) in enumerate(self.spread(shapes.classes())):
+            yield from self.laid_out(("ragged", "stepped")[turn % 2], sizes, variant)
+            yield from self.laid_out("fenced-after", sizes, variant)
+        yield from self.laid_out("fenced-before", shapes.base, first)
+
+    def laid_out(self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None) -> Iterator[Case]:
+        names = [only] if only else list(self.arrays(variant))
+        procedures: dict[str, Procedure] = {"works": "once", "refused": "refuse", "either": "once or refuse"}
+        procedure = procedures[self.contract.layouts.get(layout, "works")]
+        # Only a tensor with two real axes is sure to look different in another layout.
+        visible = any(sum(length > 1 for length in self.arrays(variant)[name].shape) > 1 for name in names)
+        if procedure == "refuse" and not (visible and min(sizes.values()) > 1):
+            procedure = "once or refuse"
+        far = {"heavy": True} if layout.startswith("far") else {}
+        label = f"{layout}-{only}" if only else layout
+        layouts = dict.fromkeys(names, layout)
+        yield self.case("limits", label, sizes, variant, style="integers", layouts=layouts, procedure=procedure, **far)
+
+
+def _tag(name: str, value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return name if value else f"no-{name}"
+    return slug(f"{name}{value}" if isinstance(value, int | float) else str(getattr(value, "__name__", value)))

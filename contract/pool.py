@@ -1,0 +1,169 @@
+"""Worker processes whose death, hang or greed is one result, after which a fresh worker carries on."""
+
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import queue
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+import psutil
+
+from tf_contract.errors import Broken, UsageError, broken
+from tf_contract.settings import Settings
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+POLL_SECONDS = 0.05
+LOADING_SECONDS = 600.0  # an import may compile a C++ extension
+_CONTEXT = multiprocessing.get_context("forkserver")
+
+
+class Stopped(Exception):
+    """The pool was closed while a job was waiting."""
+
+
+def start_fork_server() -> None:
+    """Begin importing torch in the background, so that planning and importing overlap."""
+    _CONTEXT.set_forkserver_preload(["tf_contract.preload"])
+    multiprocessing.forkserver.ensure_running()
+
+
+def _serve(connection: Connection, settings: Settings, gpu: int, log: str) -> None:
+    from tf_contract.worker import Worker
+
+    def die_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os.killpg(0, signal.SIGKILL)
+
+    os.setsid()  # so that one signal ends whatever the kernel started, too
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    with tempfile.TemporaryFile() as printed, open(log, "ab") as errors:
+        os.dup2(printed.fileno(), 1)
+        os.dup2(errors.fileno(), 2)
+    worker = Worker(settings, gpu)
+    while True:
+        method, arguments = connection.recv()
+        try:
+            answer = getattr(worker, method)(*arguments)
+        except UsageError as error:
+            answer = error
+        connection.send((answer, worker.spoiled))
+
+
+class Lane:
+    """One worker at a time, replaced whenever it is lost."""
+
+    def __init__(self, pool: "Pool", gpu: int) -> None:
+        self.pool, self.gpu = pool, gpu
+        self.loaded: set[str] = set()
+        self._process: Any = None
+
+    def _start(self) -> None:
+        self._log = tempfile.NamedTemporaryFile(prefix="tf-contract-")  # noqa: SIM115
+        self._connection, theirs = _CONTEXT.Pipe()
+        process = _CONTEXT.Process(target=_serve, args=(theirs, self.pool.settings, self.gpu, self._log.name))
+        process.start()
+        self._process = process
+        theirs.close()
+
+    def ask(self, method: str, *arguments: Any, timeout: float = LOADING_SECONDS) -> Any:
+        """Call a method of `Worker`. Raises `Broken` if the worker dies, hangs or takes too much memory."""
+        if self.pool.closed:
+            raise Stopped
+        if self._process is None:
+            self._start()
+        try:
+            self._connection.send((method, arguments))
+            self._wait(timeout)
+            answer, spoiled = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise self._death() from None
+        except BaseException:
+            self.stop()
+            raise
+        if spoiled:
+            self.stop()
+        if isinstance(answer, UsageError):
+            raise answer
+        return answer
+
+    def _wait(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while not self._connection.poll(POLL_SECONDS):
+            if self.pool.closed:
+                raise Stopped
+            if time.monotonic() > deadline:
+                raise broken("timed out", "a kernel finishes", f"no result after {timeout:g} s (see --timeout)")
+            with suppress(psutil.NoSuchProcess):
+                if (used := psutil.Process(self._process.pid).memory_info().rss) > self.pool.most_memory:
+                    detail = f"the worker was stopped at {used / 2**30:.1f} GB"
+                    raise broken("misbehaved", "a kernel needs memory in proportion to its job", detail)
+
+    def _death(self) -> Broken:
+        self._process.join(5)
+        code = self._process.exitcode or 0
+        self._log.seek(max(os.fstat(self._log.fileno()).st_size - 400, 0))
+        last_words = self._log.read().decode(errors="replace").strip()
+        self.stop()
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        kind = "bad access" if -code in (signal.SIGSEGV, signal.SIGBUS) else "crashed"
+        return broken(
+            kind, "a kernel does not end the process", f"the worker {how}" + f": {last_words}" * bool(last_words)
+        )  # type: ignore[arg-type]
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        self.loaded.clear()
+        if process is not None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+            process.join()
+            self._connection.close()
+            self._log.close()
+
+
+class Pool:
+    def __init__(self, settings: Settings, jobs: int = 1, gpus: int = 1) -> None:
+        start_fork_server()
+        self.settings, self.closed = settings, False
+        self.most_memory = max(psutil.virtual_memory().total // (2 * jobs), 2**32)
+        self._lanes = [Lane(self, index % gpus) for index in range(jobs)]
+        self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+        for lane in self._lanes:
+            self._idle.put(lane)
+        self._threads = ThreadPoolExecutor(jobs)
+
+    def map(self, job: Callable[[Lane, Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
+        """Each item with its result, as they finish."""
+
+        def on_a_lane(item: Item) -> tuple[Item, Result]:
+            lane = self._idle.get()
+            try:
+                return item, job(lane, item)
+            finally:
+                self._idle.put(lane)
+
+        for future in as_completed([self._threads.submit(on_a_lane, item) for item in items]):
+            yield future.result()
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return next(self.map(lambda lane, _: lane.ask(method, *arguments), [None]))[1]
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.closed = True
+        self._threads.shutdown(cancel_futures=True)
+        with ThreadPoolExecutor(len(self._lanes)) as stoppers:  # a GPU worker takes a while to die
+            stoppers.map(Lane.stop, self._lanes)

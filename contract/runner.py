@@ -1,0 +1,174 @@
+"""A run: every selected case, then every control, each in a worker."""
+
+import os
+import threading
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+
+from tf_contract.errors import Broken, UsageError
+from tf_contract.planned import Case
+from tf_contract.pool import Lane, Pool, start_fork_server
+from tf_contract.progress import Progress
+from tf_contract.registry import Selected, select
+from tf_contract.reports.record import CaseRecord, ControlRecord, Environment, KernelRecord, Run
+from tf_contract.settings import Settings
+from tf_contract.spec import Control
+from tf_contract.targets import target_name
+
+WORKERS_PER_GPU = 12
+# After this many, more of the same would only cost time.
+MOST_HANGS_OF_A_KERNEL = 2
+MOST_CRASHES_AT_A_GATE = 4
+# A control that raises, crashes or hangs has not shown that the gate sees its fault.
+RED_KINDS = ("wrong result", "bad access", "past a limit", "missing refusal", "not capturable")
+
+
+class Runner:
+    """Runs single cases and controls on the lanes of a pool."""
+
+    def __init__(self, pool: Pool, environment: Environment, selection: list[Selected], gpus: int) -> None:
+        self.pool, self.settings, self.environment = pool, pool.settings, environment
+        self.selected = {each.contract.name: each for each in selection}
+        self._heavy = [threading.Lock() for _ in range(gpus)]
+        self._losses: Counter[str] = Counter()
+
+    @property
+    def emulated(self) -> bool:
+        return self.environment.device == "cpu"
+
+    def load(self, lane: Lane, kernel: str) -> str:
+        """Import a kernel, under a longer time limit than a case has."""
+        plainest = min(self.selected[kernel].cases, key=lambda case: (bool(case.extra), case.work == 0, case.work))
+        try:
+            source: str = lane.ask("load", plainest)
+        except Broken as error:
+            raise UsageError(f"cannot import {kernel}: {error.finding.detail}") from None
+        lane.loaded.add(kernel)
+        return source
+
+    def needs_gpu(self, case: Case) -> bool:
+        on_gpu_only = case.emulation == "none" or case.procedure in ("stream", "graph")
+        return self.emulated and (on_gpu_only or self.selected[case.kernel].contract.needs_gpu)
+
+    def attempt(self, lane: Lane, case: Case, control: str | Control | None = None) -> CaseRecord:
+        if self.needs_gpu(case):
+            return CaseRecord(case.address, "not run here", reason="needs a GPU")
+        if case.kernel not in lane.loaded:
+            self.load(lane, case.kernel)
+        with self._heavy[lane.gpu] if case.heavy and not self.emulated else nullcontext():
+            try:
+                record: CaseRecord = lane.ask("run", case, control, timeout=self.settings.timeout)
+            except Broken as error:
+                return CaseRecord(case.address, "fail", error.finding)
+        return record
+
+    def case(self, lane: Lane, case: Case) -> CaseRecord:
+        gate = f"{case.kernel}/{case.gate}"
+        if self._losses[case.kernel] >= MOST_HANGS_OF_A_KERNEL or self._losses[gate] >= MOST_CRASHES_AT_A_GATE:
+            return CaseRecord(case.address, "not run here", reason="skipped: the kernel keeps losing its worker")
+        record = self.attempt(lane, case)
+        if record.finding and case.kernel not in lane.loaded:
+            self._losses[case.kernel if record.finding.kind == "timed out" else gate] += 1
+        if record.outcome in ("fail", "error"):
+            record.command = self.settings.command("--only", case.address)
+        return record
+
+    def control(self, lane: Lane, kernel: str, control: Control, outcomes: dict[str, str]) -> ControlRecord:
+        """Try a control on the cases of its gate that the real kernel passes, until one catches it."""
+        record = ControlRecord(control.name, control.gate, "", "missed")
+        cases = [case for case in self.selected[kernel].cases if case.gate == control.gate]
+        passed = [case for case in cases if outcomes.get(case.address) == "pass"]
+        if self.emulated and self.selected[kernel].contract.needs_gpu:
+            return replace(record, outcome="not run here", reason="needs a GPU")
+        try:
+            record.diff = lane.ask("diff", kernel, control.name)
+            if self.emulated and control.needs_gpu:
+                return replace(record, outcome="not run here", reason="needs a GPU")
+            for case in sorted(passed, key=lambda case: not fnmatchcase(case.name, control.first)):
+                result = self.attempt(lane, case, control.name)
+                if result.finding and result.finding.kind in RED_KINDS:
+                    return replace(record, outcome="red as planted", case=case.address, finding=result.finding)
+                if result.outcome in ("fail", "error"):
+                    reason = f"it broke down instead of giving a wrong result: {result.finding or result.reason}"
+                    return replace(record, case=case.address, reason=reason)
+        except UsageError as error:
+            return replace(record, reason=str(error))
+        except Broken as error:
+            return replace(record, reason=str(error.finding))
+        hinted = [case for case in cases if fnmatchcase(case.name, control.first)]
+        if hinted and all(outcomes.get(case.address) == "not run here" for case in hinted):
+            return replace(record, outcome="not run here", reason="the cases that should catch it did not run")
+        return replace(
+            record, reason=f"it stays green on all {len(passed)} cases of its gate that the real kernel passes"
+        )
+
+
+@contextmanager
+def open_runner(settings: Settings) -> Iterator[Runner]:
+    start_fork_server()
+    selection = select(settings)
+    with Pool(settings) as scout:
+        environment, gpus = scout.ask("machine")
+    gpus = gpus if environment.device == "cuda" else 1
+    cores = len(os.sched_getaffinity(0))
+    jobs = settings.jobs or (cores if environment.device == "cpu" else max(min(cores, WORKERS_PER_GPU * gpus), gpus))
+    with Pool(replace(settings, device=environment.device), jobs, gpus) as pool:
+        yield Runner(pool, environment, selection, gpus)
+
+
+def run(settings: Settings, command: str, progress: Progress) -> Run:
+    """Ctrl-C ends the run early, and gives what was finished, marked as partial."""
+    started, clock = datetime.now(UTC).isoformat(timespec="seconds"), time.perf_counter()
+    with open_runner(settings) as runner:
+        record = Run(runner.environment, command, started, settings.seed, settings.profile, settings.require_all)
+        sources = dict(runner.pool.map(runner.load, runner.selected))
+        record.kernels = [_kernel_record(each, sources[name]) for name, each in runner.selected.items()]
+        try:
+            _fill_in(record, runner, progress)
+        except KeyboardInterrupt:
+            record.partial = True
+    for kernel in record.kernels:
+        selected = runner.selected[kernel.name]
+        order = {case.address: index for index, case in enumerate(selected.cases)}
+        names = [control.name for control in selected.contract.controls]
+        kernel.cases.sort(key=lambda case, order=order: order[case.address])  # type: ignore[misc]
+        kernel.controls.sort(key=lambda control, names=names: names.index(control.name))  # type: ignore[misc]
+    record.seconds = round(time.perf_counter() - clock, 2)
+    return record
+
+
+def _kernel_record(selected: Selected, source: str) -> KernelRecord:
+    contract = selected.contract
+    return KernelRecord(
+        contract.name,
+        list(contract.families),
+        target_name(contract),
+        source,
+        dict(contract.parameters),
+        dict(contract.waive),
+        contract.outside,
+        selected.narrowed,
+    )
+
+
+def _fill_in(record: Run, runner: Runner, progress: Progress) -> None:
+    kernels = {kernel.name: kernel for kernel in record.kernels}
+    whole = [each.contract for each in runner.selected.values() if not each.narrowed]
+    controls = [(contract.name, control) for contract in whole for control in contract.controls]
+    # Neighbouring cases need the same compilation, so they are kept apart lest two workers both do it.
+    cases = [case for each in runner.selected.values() for case in each.cases]
+    cases.sort(key=lambda case: zlib.crc32(case.address.encode()))
+    with progress.running(runner.environment, len(cases), len(controls)):
+        for case, result in runner.pool.map(runner.case, cases):
+            kernels[case.kernel].cases.append(result)
+            progress.advance()
+        outcomes: dict[str, str] = {case.address: case.outcome for kernel in record.kernels for case in kernel.cases}
+        for (name, _), caught in runner.pool.map(lambda lane, job: runner.control(lane, *job, outcomes), controls):
+            kernels[name].controls.append(caught)
+            progress.advance()

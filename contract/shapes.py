@@ -1,0 +1,152 @@
+"""The shapes at which a contract is tried. An outside kernel's thresholds are unknown, so every size class is covered."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+from tf_contract.planned import Case
+from tf_contract.inputs import build
+from tf_contract.spec import Contract
+
+Sizes = dict[str, int]
+
+# Sweeps stay this small, so that the emulator runs all of them in seconds.
+CHEAP_ELEMENTS = 2**18
+CHEAP_WORK = 2**22
+# Size classes, as (ragged, aligned): fast paths often ask for alignment.
+ROW_CLASSES = ((1, 1), (7, 8), (37, 48), (301, 384), (2101, 2048))
+WIDTH_CLASSES = ((100, 128), (1501, 1536), (9001, 8192))
+COMPANION_ROWS = (3, 18, 1, 70, 5, 135)
+COMPANION_WIDTHS = (200, 64, 333, 1040)
+FIELD_WIDTHS = (192, 384, 1000, 2880, 3584)
+TALL = 2**16 + 37
+TALL_IN_BLOCKS = 2**16 * 128 + 37
+PAST_INT32 = 2**31 + 2**24
+
+
+class Shapes:
+    def __init__(self, contract: Contract) -> None:
+        self.contract = contract
+        self.dimensions = contract.sizes
+        self.base = self.fitted({name: 19 if size.is_rows else 300 for name, size in self.dimensions.items()})
+
+    def fit(self, dimension: str, length: int) -> int:
+        step = self.contract.multiple(dimension)
+        return -(-max(length, self.dimensions[dimension].least, 1) // step) * step
+
+    def fitted(self, sizes: Sizes) -> Sizes:
+        return {name: self.fit(name, sizes[name]) for name in self.dimensions}
+
+    def _counts(self, sizes: Sizes) -> dict[str, int]:
+        inputs = build(self.contract, Case(self.contract.name, "exact", "probe", sizes), seed=0)
+        returned = {name: math.prod(output.shape) for name, output in inputs.returned().items()}
+        return {name: array.size for name, array in inputs.arrays.items()} | returned
+
+    @cached_property
+    def _growth(self) -> dict[str, tuple[int, dict[str, int]]]:
+        """Each tensor's elements at the base shape, and the power of each dimension that they grow with."""
+        counts = self._counts(self.base)
+        doubled = {name: self._counts(self.base | {name: 2 * length}) for name, length in self.base.items()}
+        return {
+            tensor: (count, {name: round(math.log2(doubled[name][tensor] / count)) for name in self.base})
+            for tensor, count in counts.items()
+            if count
+        }
+
+    def elements(self, sizes: Sizes, tensor: str | None = None) -> int:
+        """About how many elements `tensor` has at these sizes; by default, the largest tensor."""
+        if tensor is None:
+            return max((self.elements(sizes, each) for each in self._growth), default=0)
+        count, powers = self._growth[tensor]
+        return round(count * math.prod((sizes[name] / self.base[name]) ** power for name, power in powers.items()))
+
+    def cheap(self, sizes: Sizes) -> bool:
+        return self.elements(sizes) <= CHEAP_ELEMENTS and math.prod(sizes.values()) <= CHEAP_WORK
+
+    def with_companions(self, fixed: Sizes, turn: int, *, rows: tuple[int, ...] = COMPANION_ROWS) -> Sizes:
+        """`fixed`, with other sizes that change from turn to turn and keep the case cheap where they can."""
+
+        def candidate(shift: int) -> Sizes:
+            pools = {name: rows if size.is_rows else COMPANION_WIDTHS for name, size in self.dimensions.items()}
+            lengths = {name: pool[(shift + order) % len(pool)] for order, (name, pool) in enumerate(pools.items())}
+            return self.fitted(lengths) | fixed
+
+        candidates = [candidate(turn + shift) for shift in range(len(rows))]
+        return next(filter(self.cheap, candidates), min(candidates, key=lambda sizes: math.prod(sizes.values())))
+
+    def ladder(self, dimension: str) -> list[int]:
+        """Both sides of every place where a tile or a launcher's threshold may lie."""
+        size = self.dimensions[dimension]
+        powers = [2**exponent for exponent in range(1, size.up_to.bit_length())]
+        lengths = {edge + offset for edge in (*powers, *size.edges) for offset in (0, 1)}
+        lengths |= {edge - 1 for edge in (*powers, *size.edges) if edge <= 256 or edge in size.edges}
+        if not size.is_rows:
+            lengths |= {width for width in (*FIELD_WIDTHS, *size.model) if width <= size.up_to or width in size.model}
+        return sorted({self.fit(dimension, length) for length in lengths})
+
+    def edges(self) -> Iterator[Sizes]:
+        for name in self.dimensions:
+            for turn, length in enumerate(self.ladder(name)):
+                yield self.with_companions({name: length}, turn)
+
+    def crossed_classes(self, *, both_alignments: bool) -> Iterator[Sizes]:
+        classes = [ROW_CLASSES if size.is_rows else WIDTH_CLASSES for size in self.dimensions.values()]
+        for picks in itertools.product(*map(enumerate, classes)):
+            for aligned in (0, 1) if both_alignments else (sum(index for index, _ in picks) % 2,):
+                sizes = self.fitted({name: pair[aligned] for name, (_, pair) in zip(self.base, picks, strict=True)})
+                if self.elements(sizes) < 2**26:
+                    yield sizes
+
+    def classes(self, fixed: Sizes | None = None) -> list[Sizes]:
+        """A short list that takes each dimension through its size classes, with enough rows to plant things in."""
+        fixed = fixed or {}
+        found = [self.base | fixed]
+        for name, size in self.dimensions.items():
+            widths = (21, 1501, 4096, min(9001, size.up_to), size.up_to + 3)
+            for turn, length in enumerate((1, 5, 70, 272) if size.is_rows else widths):
+                chosen = {name: self.fit(name, length)} | fixed
+                found.append(self.with_companions(chosen, turn, rows=(7, 19, 11, 37)))
+        return list({tuple(sizes.values()): sizes for sizes in found}.values())
+
+    def models(self) -> list[Sizes]:
+        if not any(size.model for size in self.dimensions.values()):
+            return []
+        lengths = [size.model or (self.base[name],) for name, size in self.dimensions.items()]
+        return [self.fitted(dict(zip(self.base, picks, strict=True))) for picks in itertools.product(*lengths)]
+
+    def tall(self, length: int) -> Iterator[Sizes]:
+        for name, size in self.dimensions.items():
+            if size.is_rows:
+                yield self.fitted(dict.fromkeys(self.dimensions, 3) | {name: length})
+
+    def past_int32(self) -> Iterator[Sizes]:
+        """For each tensor with rows and a second dimension, a shape that gives it more than 2^31 elements."""
+        found: list[Sizes] = []
+        for tensor, (_, powers) in self._growth.items():
+            used = [name for name, power in powers.items() if power]
+            rows = [name for name in used if self.dimensions[name].is_rows]
+            if len(used) < 2 or not rows or any(self.elements(sizes, tensor) > 2**31 for sizes in found):
+                continue
+            across = 2 ** (13 // (len(used) - 1))
+            sizes = self.fitted({name: across if name in used else 2 for name in self.dimensions})
+            sizes[rows[0]] = self.fit(rows[0], PAST_INT32 * sizes[rows[0]] // self.elements(sizes, tensor) + 1)
+            if self.elements(sizes) < 3 * 2**31:
+                found.append(sizes)
+                yield sizes
+
+    def periods(self, sizes: Sizes) -> Sizes:
+        """For each long run of rows, a prime block length that shares no factor with any tile or other size."""
+        chosen: Sizes = {}
+        for primes in ((61, 67, 71, 73, 79, 83), (11, 13, 17, 19, 23, 29, 31)):
+            free = [prime for prime in primes if not any(_could_yield(length, prime) for length in sizes.values())]
+            long = [name for name, size in self.dimensions.items() if size.is_rows and sizes[name] > 2 * primes[0]]
+            chosen = {name: prime for name, prime in zip(long, free, strict=False) if sizes[name] > prime}
+            if self.elements(sizes | chosen) <= 2**20:
+                break
+        return chosen
+
+
+def _could_yield(length: int, prime: int) -> bool:
+    """Whether an axis derived from `length`, as its half or its number of groups, could be `prime` long."""
+    return length % prime == 0 or any(-(-length // 2**shift) == prime for shift in range(1, 9))

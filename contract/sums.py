@@ -1,0 +1,103 @@
+"""What a sum of products may come to, in any order, given the accumulator that a contract declares."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+
+from tf_contract.formats import Array, FloatFormat, e4m3, fp32
+from tf_contract.interval import NAN, NOT_FINITE, Interval, around, where
+
+# One step of Hopper's FP8 tensor core cuts 32 products, the running sum and the result to 13 fraction bits.
+FP8_STEP = 32
+FP8_FRACTION_BITS = 13
+
+
+def dot(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    a_scale: ArrayLike | None = None,
+    b_scale: ArrayLike | None = None,
+    plus: ArrayLike | None = None,
+    accumulator: FloatFormat = fp32,
+    promote_every: int = 0,
+) -> Interval:
+    """`(a * a_scale) @ (b * b_scale).T + plus` for `a [M, K]` and `b [N, K]`, before the final rounding.
+
+    Terms may be scaled and summed in any order in `accumulator`, whose steps may round or cut. With `promote_every`,
+    runs of that many products of E4M3 values may first be summed in Hopper's 14-bit accumulator. Where no order can
+    lose a bit, the interval is a single number.
+    """
+    left, right = _Factor(a, a_scale), _Factor(b, b_scale)
+    addend = np.asarray(0.0 if plus is None else plus, dtype=np.float64)
+    finite_addend = _finite(addend)
+    total = left.scaled @ right.scaled.T + finite_addend
+    magnitude = np.abs(left.scaled) @ np.abs(right.scaled).T + np.abs(finite_addend)
+    terms = (left.scaled != 0).astype(np.float32) @ (right.scaled != 0).astype(np.float32).T
+
+    # Each addition and each scaling errs by at most one last place of a partial result.
+    roundings = terms.astype(np.float64) + sum(part is not None for part in (a_scale, b_scale, plus))
+    error = magnitude * np.expm1(roundings * 2.0**-accumulator.fraction_bits)
+    unit = np.minimum(np.outer(_unit(left.scaled), _unit(right.scaled)), lowest_bit(finite_addend))
+    error[magnitude < unit * 2.0 ** (accumulator.fraction_bits + 1)] = 0.0
+    if promote_every:
+        error += _fp8_run_error(left, right, terms, promote_every)
+
+    result = around(total, absolute=error)
+    infinite = left.has_infinity[:, None] | right.has_infinity | np.isinf(addend)
+    nan = left.has_nan[:, None] | right.has_nan | np.isnan(addend)
+    return where(nan, NAN, where(infinite, NOT_FINITE, result)) if (nan | infinite).any() else result
+
+
+class _Factor:
+    """One side of a product, with its NaNs and infinities noted by row and then set to zero."""
+
+    def __init__(self, values: ArrayLike, scale: ArrayLike | None) -> None:
+        values = np.asarray(values, dtype=np.float64)
+        scale = np.atleast_2d(np.asarray(1.0 if scale is None else scale, dtype=np.float64))
+        self.has_nan = np.isnan(values).any(axis=1) | np.isnan(scale).any(axis=1)
+        self.has_infinity = np.isinf(values).any(axis=1) | np.isinf(scale).any(axis=1)
+        self.values, self.scale = _finite(values), _finite(scale)
+        self.scaled = self.values * self.scale
+
+    def as_aligned(self) -> Array:
+        """Scaled magnitudes as the tensor core aligns them: a subnormal counts as the least normal number."""
+        return np.maximum(np.abs(self.values), e4m3.least_normal * (self.values != 0)) * np.abs(self.scale)
+
+
+def _fp8_run_error(left: _Factor, right: _Factor, terms: Array, run: int) -> Array:
+    # Every cut loses less than 2^-13 of the run's total magnitude, and a lone product is never cut.
+    most_cuts = -(-run // FP8_STEP) * (FP8_STEP + 2)
+    cuts = np.where(terms <= 1, 0, np.minimum(3 * terms, most_cuts))
+    error = (left.as_aligned() @ right.as_aligned().T) * cuts * 2.0**-FP8_FRACTION_BITS
+
+    # No cut loses anything while a run stays below 2^14 units.
+    (a_peak, a_run), (b_peak, b_run) = (_peak_and_run_in_units(side.values, run) for side in (left, right))
+    exact = np.minimum(np.outer(a_peak, b_run), np.outer(a_run, b_peak)) < 2.0 ** (FP8_FRACTION_BITS + 1)
+    return np.where(exact, 0.0, error)
+
+
+def _peak_and_run_in_units(values: Array, run: int) -> tuple[Array, Array]:
+    """For each row: its largest magnitude, and the largest sum of `run` neighbouring magnitudes."""
+    units = np.maximum(np.abs(values), e4m3.least_normal * (values != 0)) / _unit(values)[:, None]
+    totals = np.cumsum(np.pad(units, ((0, 0), (1, 0))), axis=1)
+    windows = sliding_window_view(totals, min(run + 1, totals.shape[1]), axis=1)
+    return units.max(axis=1, initial=0.0), (windows[..., -1] - windows[..., 0]).max(axis=1, initial=0.0)
+
+
+def _finite(values: Array) -> Array:
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, 0.0)
+
+
+def _unit(values: Array) -> Array:
+    return lowest_bit(values).min(axis=1, initial=np.inf)
+
+
+def lowest_bit(values: Array) -> Array:
+    """The largest power of two that divides each value; infinity for zero."""
+    magnitude = np.abs(np.atleast_1d(values))
+    bits = magnitude.view(np.int64)
+    power_of_two = (bits & (2**52 - 1)) == 0
+    lowest = np.where(power_of_two, magnitude, magnitude - (bits & (bits - 1)).view(np.float64))
+    return np.where(magnitude == 0, np.inf, lowest)

@@ -1,0 +1,75 @@
+"""Argmax over bf16 logits, in which NaN wins and ties go to the lowest id.
+
+Value and id are packed into one integer key, so a plain maximum gives the same answer in any order.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from tf_contract.kernels.launching import block_for, check, tiles
+
+TILE_ELEMENTS = 2048
+LONGEST_SPAN = 65536  # an id within a span takes 16 bits of the key
+ENOUGH_PROGRAMS = 2048
+ID_MASK = tl.constexpr(2**48 - 1)
+LOWEST_RANK = tl.constexpr(-0x8000)
+
+
+@triton.jit
+def _rank(values):
+    """A 16-bit integer that orders as the values do, with both zeros equal and every NaN on top."""
+    bits = values.to(tl.int16, bitcast=True).to(tl.int32)
+    magnitude = bits & 0x7FFF
+    rank = tl.where(bits < 0, -magnitude, magnitude)
+    return tl.where(magnitude > 0x7F80, 0x7FFF, rank)
+
+
+@triton.jit(do_not_specialize=["M", "spans"])
+def _best_in_span(logits, out, M, V, stride_row, stride_column, span, spans, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    program = tl.program_id(0)
+    rows = (program // spans).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    first = (program % spans).to(tl.int64) * span
+    length = tl.minimum(V - first, span).to(tl.int32)
+    starts = logits + rows[:, None] * stride_row + first * stride_column
+    best = tl.full((ROWS, BLOCK), LOWEST_RANK << 16, tl.int32)
+    for start in range(0, length, BLOCK):
+        places = start + tl.arange(0, BLOCK)[None, :]
+        mask = (rows[:, None] < M) & (places < length)
+        # Padding can at most tie with a real -Inf, and then loses on its id.
+        values = tl.load(starts + places.to(tl.int64) * stride_column, mask=mask, other=float("-inf"))
+        best = tl.maximum(best, (_rank(values) << 16) + (0xFFFF - places))
+    key = tl.max(best, axis=1)
+    ids = first + (0xFFFF - (key & 0xFFFF))
+    wide_key = ((key >> 16).to(tl.int64) << 48) + (ID_MASK - ids)
+    tl.store(out + rows * spans + program % spans, tl.where(spans == 1, ids, wide_key), mask=rows < M)
+
+
+@triton.jit(do_not_specialize=["spans"])
+def _best_of_spans(keys, ids, spans, BLOCK: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    best = tl.full((BLOCK,), LOWEST_RANK << 48, tl.int64)
+    for start in range(0, spans, BLOCK):
+        parts = start + tl.arange(0, BLOCK)
+        best = tl.maximum(best, tl.load(keys + row * spans + parts, mask=parts < spans, other=LOWEST_RANK << 48))
+    tl.store(ids + row, ID_MASK - (tl.max(best) & ID_MASK))
+
+
+def argmax(logits: torch.Tensor) -> torch.Tensor:
+    """The int64 id of the largest value in each row of bf16 `logits [M, V]`."""
+    check("logits", logits, ("M", "V"), torch.bfloat16)
+    M, V = logits.shape
+    if V == 0:
+        raise ValueError("logits must have at least one column")
+    block = block_for(V, 32, TILE_ELEMENTS)
+    rows = TILE_ELEMENTS // block
+    # Few rows are cut into short spans to fill the GPU; many rows fill it by themselves.
+    span = block_for(M * V // ENOUGH_PROGRAMS, 2 * TILE_ELEMENTS, LONGEST_SPAN)
+    spans = tiles(V, span)
+    ids = logits.new_empty((M,), dtype=torch.int64)
+    out = ids if spans == 1 else logits.new_empty((M, spans), dtype=torch.int64)
+    with torch.cuda.device(logits.device):
+        _best_in_span[(tiles(M, rows) * spans,)](logits, out, M, V, *logits.stride(), span, spans, rows, block)
+        if spans > 1:
+            _best_of_spans[(M,)](out, ids, spans, 64, num_warps=1)
+    return ids

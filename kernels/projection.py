@@ -1,0 +1,77 @@
+"""A decoder's output head over FP8 weights with a 4-bit correction.
+
+Codes and nibbles are exact in bf16, so both go through the tensor cores unscaled and are scaled in fp32 afterwards.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from tf_contract.kernels.launching import FP8, check, tiles
+from tf_contract.kernels.residual import GROUP
+
+TOKENS = tl.constexpr(16)
+OUTPUTS = tl.constexpr(64)
+
+
+@triton.jit
+def _signed_nibble(bits):
+    # In bf16, 0x4300 is 128 and the last bit counts 1. Flipping the nibble's sign bit adds 8.
+    return ((bits & 15) ^ 0x4308).to(tl.bfloat16, bitcast=True) - 136.0
+
+
+@triton.jit(do_not_specialize=["M", "N", "group_count", "stride_row_scales", "stride_steps_n"])
+def _project_residual(
+    x, codes, row_scales, residual, residual_scales, out, M, N, group_count,
+    stride_xm, stride_xk, stride_codes_n, stride_codes_k, stride_row_scales,
+    stride_residual_n, stride_residual_k, stride_steps_n, stride_steps_k,
+):  # fmt: skip
+    token_tiles = (M - 1) // TOKENS + 1
+    tokens = (tl.program_id(0) % token_tiles).to(tl.int64) * TOKENS + tl.arange(0, TOKENS)
+    outputs = (tl.program_id(0) // token_tiles).to(tl.int64) * OUTPUTS + tl.arange(0, OUTPUTS)
+    # Rows past the end read the last row again, which spares the weight loads a mask.
+    rows = tl.minimum(outputs, N - 1)
+    coarse = tl.zeros((OUTPUTS, TOKENS), tl.float32)
+    correction = tl.zeros((OUTPUTS, TOKENS), tl.float32)
+    for index in tl.range(0, group_count, num_stages=3):
+        group = tl.cast(index, tl.int64)
+        depths = group * GROUP + tl.arange(0, GROUP)[None, :]
+        pairs = group * (GROUP // 2) + tl.arange(0, GROUP // 2)[None, :]
+        inputs = tl.load(x + tokens[:, None] * stride_xm + depths * stride_xk, mask=tokens[:, None] < M, other=0.0)
+        code = tl.load(codes + rows[:, None] * stride_codes_n + depths * stride_codes_k)
+        packed = tl.load(residual + rows[:, None] * stride_residual_n + pairs * stride_residual_k).to(tl.int16)
+        step = tl.load(residual_scales + rows * stride_steps_n + group * stride_steps_k)
+        # Through fp16 is the cheapest way from FP8 to bf16 on Hopper.
+        coarse = tl.dot(code.to(tl.float16).to(tl.float32).to(tl.bfloat16), inputs.T, coarse)
+        nibbles = tl.interleave(_signed_nibble(packed), _signed_nibble(packed >> 4))
+        correction += tl.dot(nibbles, inputs.T) * step[:, None]
+    result = coarse * tl.load(row_scales + rows * stride_row_scales)[:, None] + correction
+    inside = (tokens[None, :] < M) & (outputs[:, None] < N)
+    tl.store(out + tokens[None, :] * N + outputs[:, None], result.to(tl.bfloat16), mask=inside)
+
+
+def project_residual(
+    x: torch.Tensor,
+    codes: torch.Tensor,
+    row_scales: torch.Tensor,
+    residual: torch.Tensor,
+    residual_scales: torch.Tensor,
+) -> torch.Tensor:
+    """bf16 `x @ w.T` for bf16 `x [M, K]`, where `w [N, K]` is stored as `quantize_residual` returns it."""
+    check("codes", codes, ("N", "K"), FP8)
+    (N, K), device = codes.shape, codes.device
+    group_count, leftover = divmod(K, GROUP.value)
+    if leftover:
+        raise ValueError(f"codes must have a multiple of {GROUP.value} columns, not {K}")
+    check("x", x, ("M", K), torch.bfloat16, device=device)
+    check("row_scales", row_scales, (N,), torch.float32, device=device)
+    check("residual", residual, (N, K // 2), torch.uint8, device=device)
+    check("residual_scales", residual_scales, (N, group_count), torch.float32, device=device)
+    M = x.shape[0]
+    out = x.new_empty((M, N))
+    strides = (*x.stride(), *codes.stride(), *row_scales.stride(), *residual.stride(), *residual_scales.stride())
+    with torch.cuda.device(device):
+        _project_residual[(tiles(M, TOKENS.value) * tiles(N, OUTPUTS.value),)](
+            x, codes, row_scales, residual, residual_scales, out, M, N, group_count, *strides
+        )
+    return out

@@ -1,0 +1,77 @@
+"""Quantization of a weight to FP8 codes plus a 4-bit correction."""
+
+import torch
+import triton
+import triton.language as tl
+
+from tf_contract.kernels.launching import FP8, block_for, check
+
+GROUP = tl.constexpr(128)
+MOST_GROUPS_AT_ONCE = 16
+# Below these a reciprocal could overflow, so the row or the group counts as zero.
+LEAST_ROW_AMAX = tl.constexpr(2.0**-100)
+LEAST_GROUP_AMAX = tl.constexpr(2.0**-121)
+# Adding this to a small fp32 rounds it to an integer, which then sits in the low bits in two's complement.
+ROUNDER = tl.constexpr(1.5 * 2.0**23)
+
+
+@triton.jit
+def _load_groups(row_start, groups, group_count, stride_column):
+    columns = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+    return tl.load(row_start + columns * stride_column, mask=groups[:, None] < group_count, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def _correction(error, GROUPS: tl.constexpr):
+    """The packed nibbles and the step of each group."""
+    amax = tl.max(tl.abs(error), axis=1)
+    step = tl.where(amax >= LEAST_GROUP_AMAX, amax * (1.0 / 7.0), 1.0)
+    # The clamp turns NaN into a valid nibble; the code or the row's scale carries the NaN.
+    steps = tl.minimum(tl.maximum(error * (1.0 / step)[:, None], -7.0), 7.0)
+    nibbles = (steps + ROUNDER).to(tl.int32, bitcast=True) & 15
+    even, odd = tl.split(tl.reshape(nibbles, (GROUPS, GROUP // 2, 2)))
+    return (even | (odd << 4)).to(tl.uint8), step
+
+
+@triton.jit(do_not_specialize=["group_count"])
+def _quantize_residual(
+    w, codes, row_scales, residual, residual_scales, group_count, stride_row, stride_column, GROUPS: tl.constexpr
+):
+    row = tl.program_id(0).to(tl.int64)
+    row_start = w + row * stride_row
+    lanes = tl.arange(0, GROUPS).to(tl.int64)
+    peaks = tl.zeros((GROUPS, GROUP), tl.float32)
+    for start in range(0, group_count, GROUPS):
+        peaks = tl.maximum(peaks, tl.abs(_load_groups(row_start, start + lanes, group_count, stride_column)))
+    amax = tl.max(peaks)
+    scale = tl.where(amax >= LEAST_ROW_AMAX, tl.div_rn(amax, 448.0), 1.0)
+    tl.store(row_scales + row, scale)
+    inverse = tl.div_rn(1.0, scale)
+    for start in range(0, group_count, GROUPS):
+        live = start + lanes < group_count
+        values = _load_groups(row_start, start + lanes, group_count, stride_column)
+        code = (values * inverse).to(tl.float8e4nv)
+        packed, step = _correction(tl.fma(code.to(tl.float32), -scale, values), GROUPS)
+        groups = row * group_count + start + lanes
+        tl.store(codes + groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :], code, mask=live[:, None])
+        tl.store(residual + groups[:, None] * (GROUP // 2) + tl.arange(0, GROUP // 2), packed, mask=live[:, None])
+        tl.store(residual_scales + groups, step, mask=live)
+
+
+def quantize_residual(w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Quantize bf16 `w [N, K]` to `codes [N, K]`, `row_scales [N]`, `residual [N, K/2]`, `residual_scales [N, K/128]`."""
+    check("w", w, ("N", "K"), torch.bfloat16)
+    N, K = w.shape
+    group_count, leftover = divmod(K, GROUP.value)
+    if leftover:
+        raise ValueError(f"w must have a multiple of {GROUP.value} columns, not {K}")
+    codes = w.new_empty((N, K), dtype=FP8)
+    row_scales = w.new_empty((N,), dtype=torch.float32)
+    residual = w.new_empty((N, K // 2), dtype=torch.uint8)
+    residual_scales = w.new_empty((N, group_count), dtype=torch.float32)
+    groups = block_for(group_count, 4, MOST_GROUPS_AT_ONCE)
+    with torch.cuda.device(w.device):
+        _quantize_residual[(N,)](
+            w, codes, row_scales, residual, residual_scales, group_count, *w.stride(), groups, num_warps=groups // 4
+        )
+    return codes, row_scales, residual, residual_scales

@@ -1,0 +1,110 @@
+"""The record of a run. `results.json` is exactly this, and every report is rendered from it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FORMAT = 1
+GATES = ("exact", "nan", "ties", "repeat", "limits")
+
+Outcome = Literal["pass", "fail", "known", "not run here", "error"]
+ControlOutcome = Literal["red as planted", "missed", "not run here"]
+Kind = Literal[
+    "wrong result",
+    "bad access",
+    "past a limit",
+    "missing refusal",
+    "not capturable",
+    "raised",
+    "crashed",
+    "timed out",
+    "misbehaved",
+]
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    rule: str
+    detail: str = ""
+    output: str = ""
+    element: list[int] | None = None
+    got: str = ""
+    accepted: str = ""
+    wrong: int = 0  # elements that break the rule, out of `judged`
+    judged: int = 0
+    source: str = ""  # `file:line` in the kernel, where that is known
+    picture: list[str] = field(default_factory=list)  # where the wrong elements lie: rows of "#" and "."
+
+    def __str__(self) -> str:
+        parts = [self.rule]
+        if self.element is not None:
+            place = f"{self.output}[{', '.join(map(str, self.element))}]"
+            parts.append(f"{place} is {self.got}, accepted: {self.accepted} ({self.wrong} of {self.judged} wrong)")
+        if self.detail:
+            parts.append(self.detail)
+        return ": ".join(parts) + (f" (at {self.source})" if self.source else "")
+
+
+@dataclass
+class CaseRecord:
+    address: str
+    outcome: Outcome
+    finding: Finding | None = None
+    reason: str = ""  # why the case did not run, could not be judged, or is a known finding
+    command: str = ""  # repeats a failure
+    sampled: bool = False  # only the accesses of some programs were checked, and no values
+    share: float | None = None  # of the allowed error, used by the worst element
+    inputs_hash: str = ""
+    seconds: float = 0.0
+
+    @property
+    def gate(self) -> str:
+        return self.address.split("/")[1]
+
+
+@dataclass
+class ControlRecord:
+    name: str
+    gate: str
+    diff: str
+    outcome: ControlOutcome
+    case: str = ""  # address of the case that caught it
+    finding: Finding | None = None
+    reason: str = ""  # why it was missed or did not run
+
+
+@dataclass
+class KernelRecord:
+    name: str
+    families: list[str]
+    target: str
+    source: str = ""  # `file:line` of the function under test
+    parameters: dict[str, bool | int | float | str] = field(default_factory=dict)
+    waived: dict[str, str] = field(default_factory=dict)  # gate -> reason
+    outside: bool = False  # given by `--impl`, so the contract's controls do not apply
+    narrowed: bool = False  # only some of its cases were selected
+    cases: list[CaseRecord] = field(default_factory=list)
+    controls: list[ControlRecord] = field(default_factory=list)
+
+
+@dataclass
+class Environment:
+    device: Literal["cuda", "cpu"]
+    device_name: str
+    driver: str
+    versions: dict[str, str]
+    commit: str
+
+
+@dataclass
+class Run:
+    environment: Environment
+    command: str
+    started: str
+    seed: int
+    profile: str
+    require_all: bool = False
+    partial: bool = False  # interrupted before the end
+    seconds: float = 0.0
+    kernels: list[KernelRecord] = field(default_factory=list)
+    format: int = FORMAT
