@@ -71,44 +71,63 @@ CASES = [
 NAN_ON_TOP = "tl.where(magnitude > 0x7F80, 0x7FFF, rank)"
 CONTROLS = [
     tc.edit("exact", "subnormals count as zero", "bits & 0x7FFF", "tl.where((bits & 0x7F80) == 0, 0, bits & 0x7FFF)"),
-    tc.edit("exact", "a short last span is dropped", "spans = tiles(V, span)", "spans = max(V // span, 1)", first="*V4097"),
+    tc.edit(
+        "exact", "a short last span is dropped", "spans = tiles(V, span)", "spans = max(V // span, 1)", first="*V4097"
+    ),
     tc.edit("exact", "ids are cut to 16 bits", "(ID_MASK - ids)", "(ID_MASK - (ids & 0xFFFF))", first="*V200064"),
     tc.edit("nan", "a NaN logit never wins", NAN_ON_TOP, "tl.where(magnitude > 0x7F80, LOWEST_RANK, rank)"),
     tc.edit("nan", "a NaN with its sign bit set loses", NAN_ON_TOP, "tl.where(rank > 0x7F80, 0x7FFF, rank)"),
     tc.edit(
-        "nan", "a row of -Inf returns the start value",
-        "LOWEST_RANK << 16, tl.int32", "-0x7F7F << 16, tl.int32", first="nothing-but*",
+        "nan",
+        "a row of -Inf returns the start value",
+        "LOWEST_RANK << 16, tl.int32",
+        "-0x7F7F << 16, tl.int32",
+        first="nothing-but*",
     ),
     tc.edit(
-        "ties", "a tie goes to the higher id",
-        "(0xFFFF - places)", "places", "(0xFFFF - (key & 0xFFFF))", "(key & 0xFFFF)",
+        "ties",
+        "a tie goes to the higher id",
+        "(0xFFFF - places)",
+        "places",
+        "(0xFFFF - (key & 0xFFFF))",
+        "(key & 0xFFFF)",
     ),
     tc.edit("ties", "+0 beats -0", "bits < 0, -magnitude,", "bits < 0, -magnitude - 1,", first="signed-zeros*"),
     tc.edit("ties", "zero padding beats negative logits", 'other=float("-inf")', "other=0.0", first="negative*"),
     tc.edit(
-        "repeat", "every call returns the same buffer",
+        "repeat",
+        "every call returns the same buffer",
         "ids = logits.new_empty((M,), dtype=torch.int64)",
         "ids = argmax.__dict__.setdefault(M, logits.new_empty((M,), dtype=torch.int64))",
     ),
     tc.edit(
-        "repeat", "unwritten partial results are read",
-        "logits.new_empty((M, spans), dtype=torch.int64)", "logits.new_empty((M + 1, spans), dtype=torch.int64)",
-        "mask=parts < spans", "mask=parts <= spans", first="*V9001",
+        "repeat",
+        "unwritten partial results are read",
+        "logits.new_empty((M, spans), dtype=torch.int64)",
+        "logits.new_empty((M + 1, spans), dtype=torch.int64)",
+        "mask=parts < spans",
+        "mask=parts <= spans",
+        first="*V9001",
     ),
-    tc.edit("limits", "the column stride is ignored", "places.to(tl.int64) * stride_column", "places", first="stepped*"),
     tc.edit(
-        "limits", "the last tile reads past the row, and throws the values away",
+        "limits", "the column stride is ignored", "places.to(tl.int64) * stride_column", "places", first="stepped*"
+    ),
+    tc.edit(
+        "limits",
+        "the last tile reads past the row, and throws the values away",
         'tl.load(starts + places.to(tl.int64) * stride_column, mask=mask, other=float("-inf"))',
-        'tl.where(mask, tl.load(starts + places.to(tl.int64) * stride_column, mask=rows[:, None] < M, other=0.0), '
+        "tl.where(mask, tl.load(starts + places.to(tl.int64) * stride_column, mask=rows[:, None] < M, other=0.0), "
         'float("-inf")).to(tl.bfloat16)',
         first="fenced-after*",
     ),
     tc.edit(
-        "limits", "an empty row is accepted",
-        'raise ValueError("logits must have at least one column")', "return logits.new_zeros((M,), dtype=torch.int64)",
+        "limits",
+        "an empty row is accepted",
+        'raise ValueError("logits must have at least one column")',
+        "return logits.new_zeros((M,), dtype=torch.int64)",
         first="refuses*",
     ),
-]  # fmt: skip
+]
 
 ARGMAX = tc.contract(
     "tf_contract.kernels.logits:argmax",

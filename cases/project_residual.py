@@ -95,33 +95,56 @@ CASES = [
 CORRECTION = "tl.dot(nibbles, inputs.T) * step[:, None]"
 CONTROLS = [
     tc.edit(
-        "exact", "the residual's nibbles are swapped",
-        "_signed_nibble(packed), _signed_nibble(packed >> 4)", "_signed_nibble(packed >> 4), _signed_nibble(packed)",
+        "exact",
+        "the residual's nibbles are swapped",
+        "_signed_nibble(packed), _signed_nibble(packed >> 4)",
+        "_signed_nibble(packed >> 4), _signed_nibble(packed)",
     ),
     tc.edit("exact", "the last group is left uncorrected", CORRECTION, f"{CORRECTION} * (index < group_count - 1)"),
-    tc.edit("exact", "one step serves two groups", "group * stride_steps_k", "(group & -2) * stride_steps_k", first="integers*"),
+    tc.edit(
+        "exact",
+        "one step serves two groups",
+        "group * stride_steps_k",
+        "(group & -2) * stride_steps_k",
+        first="integers*",
+    ),
     tc.edit("exact", "nibble 8 reads as -7", "- 136.0", "- tl.where((bits & 15) == 8, 135.0, 136.0).to(tl.bfloat16)"),
     tc.edit(
-        "exact", "weights are rounded to bf16",
+        "exact",
+        "weights are rounded to bf16",
         f"correction += {CORRECTION}",
-        "weights = code.to(tl.float32) * tl.load(row_scales + rows * stride_row_scales)[:, None] + nibbles * step[:, None]\n"
-        "        correction += tl.dot(weights.to(tl.bfloat16), inputs.T)\n"
+        "weights = code.to(tl.float32) * tl.load(row_scales + rows * stride_row_scales)[:, None]\n"
+        "        correction += tl.dot((weights + nibbles * step[:, None]).to(tl.bfloat16), inputs.T)\n"
         "        coarse = tl.zeros_like(coarse)",
     ),
     tc.edit(
-        "nan", "a clamp swallows NaN",
-        "result.to(tl.bfloat16)", "tl.clamp(result, -3e38, 3e38).to(tl.bfloat16)", first="nan-*",
+        "nan",
+        "a clamp swallows NaN",
+        "result.to(tl.bfloat16)",
+        "tl.clamp(result, -3e38, 3e38).to(tl.bfloat16)",
+        first="nan-*",
     ),
-    tc.edit("nan", "the steps pass through fp16", "* step[:, None]", "* step.to(tl.float16)[:, None]", first="beyond-fp16*"),
+    tc.edit(
+        "nan", "the steps pass through fp16", "* step[:, None]", "* step.to(tl.float16)[:, None]", first="beyond-fp16*"
+    ),
     tc.edit("ties", "the result is cut, not rounded", "result.to(tl.bfloat16)", 'result.to(tl.bfloat16, "rtz")'),
     tc.edit("repeat", "only the first token is written", "(tokens[None, :] < M)", "(tokens[None, :] < 1)"),
     tc.edit("limits", "rows past the end are read", "tl.minimum(outputs, N - 1)", "outputs", first="fenced-after*"),
     tc.edit(
-        "limits", "the residual's row offset is 32-bit",
-        "rows[:, None] * stride_residual_n", "rows[:, None].to(tl.int32) * stride_residual_n", first="far-rows-residual-*",
+        "limits",
+        "the residual's row offset is 32-bit",
+        "rows[:, None] * stride_residual_n",
+        "rows[:, None].to(tl.int32) * stride_residual_n",
+        first="far-rows-residual-*",
     ),
-    tc.edit("limits", "x is taken to be contiguous", "tokens[:, None] * stride_xm", "tokens[:, None] * group_count * GROUP", first="padded-x*"),
-]  # fmt: skip
+    tc.edit(
+        "limits",
+        "x is taken to be contiguous",
+        "tokens[:, None] * stride_xm",
+        "tokens[:, None] * group_count * GROUP",
+        first="padded-x*",
+    ),
+]
 
 PROJECT_RESIDUAL = tc.contract(
     "tf_contract.kernels.projection:project_residual",

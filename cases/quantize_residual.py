@@ -83,22 +83,45 @@ CASES = [
     tc.refusal("two columns over", K=130),
 ]
 
-CAST = "(values * inverse).to(tl.float8e4nv)"
+SCALED = "values * inverse"
 CONTROLS = [
     tc.edit("exact", "the residual's nibbles are swapped", "even | (odd << 4)", "odd | (even << 4)"),
-    tc.edit("exact", "a nibble is cut, not rounded", "(steps + ROUNDER).to(tl.int32, bitcast=True)", "steps.to(tl.int32)"),
-    tc.edit("exact", "one step serves a whole tile", "tl.max(tl.abs(error), axis=1)", "tl.max(tl.abs(error)) + tl.zeros((GROUPS,), tl.float32)"),
-    tc.edit("exact", "the error is formed in bf16", "tl.fma(code.to(tl.float32), -scale, values)", "values - (code.to(tl.float32) * scale).to(tl.bfloat16)"),
-    tc.edit("nan", "a clamp swallows NaN", CAST, "tl.clamp(values * inverse, -448.0, 448.0).to(tl.float8e4nv)", first="nan-*"),
-    tc.edit("nan", "a zero group gets a zero step", "amax * (1.0 / 7.0), 1.0)", "amax * (1.0 / 7.0), 0.0)", first="zero-*"),
+    tc.edit(
+        "exact", "a nibble is cut, not rounded", "(steps + ROUNDER).to(tl.int32, bitcast=True)", "steps.to(tl.int32)"
+    ),
+    tc.edit(
+        "exact",
+        "one step serves a whole tile",
+        "tl.max(tl.abs(error), axis=1)",
+        "tl.max(tl.abs(error)) + tl.zeros((GROUPS,), tl.float32)",
+    ),
+    tc.edit(
+        "exact",
+        "the error is formed in bf16",
+        "tl.fma(code, -scale, values)",
+        "values - (code * scale).to(tl.bfloat16)",
+    ),
+    tc.edit("nan", "a clamp swallows NaN", SCALED, f"tl.clamp({SCALED}, -448.0, 448.0)", first="nan-*"),
+    tc.edit(
+        "nan", "a zero group gets a zero step", "amax * (1.0 / 7.0), 1.0)", "amax * (1.0 / 7.0), 0.0)", first="zero-*"
+    ),
     tc.edit("nan", "NaN becomes nibble 8", "[:, None], -7.0)", "[:, None], -8.0)", first="nan-*"),
-    tc.edit("nan", "a tiny amax makes the multiplier infinite", "amax >= LEAST_ROW_AMAX", "amax > 0", first="every-binade*"),
-    tc.edit("ties", "midpoints go away from zero", CAST, "(values * inverse * 1.0000002).to(tl.float8e4nv)"),
-    tc.edit("repeat", "a row's last step is left unwritten", "step, mask=live)", "step, mask=start + lanes < group_count - 1)"),
-    tc.edit("limits", "the row offset is 32-bit", "tl.program_id(0).to(tl.int64)", "tl.program_id(0)", first="far-rows*"),
+    tc.edit(
+        "nan", "a tiny amax makes the multiplier infinite", "amax >= LEAST_ROW_AMAX", "amax > 0", first="every-binade*"
+    ),
+    tc.edit("ties", "midpoints go away from zero", SCALED, f"{SCALED} * 1.0000002"),
+    tc.edit(
+        "repeat",
+        "a row's last step is left unwritten",
+        "step, mask=live)",
+        "step, mask=start + lanes < group_count - 1)",
+    ),
+    tc.edit(
+        "limits", "the row offset is 32-bit", "tl.program_id(0).to(tl.int64)", "tl.program_id(0)", first="far-rows*"
+    ),
     tc.edit("limits", "the column stride is ignored", "columns * stride_column", "columns", first="transposed*"),
     tc.edit("limits", "a ragged K is accepted", "if leftover:", "if False:", first="refuses*"),
-]  # fmt: skip
+]
 
 QUANTIZE_RESIDUAL = tc.contract(
     "tf_contract.kernels.residual:quantize_residual",

@@ -19,5 +19,5 @@ else:
         if not name.startswith("_") and not find_spec(f"{__name__}.{name}"):
             home = import_module(f"{__name__}.{_HOMES.get(name, 'api')}")
             if hasattr(home, name):
-                return getattr(home, name)
+                return globals().setdefault(name, getattr(home, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

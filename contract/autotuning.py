@@ -1,4 +1,4 @@
-"""Taking `@triton.autotune`'s choice away from the clock, so that every configuration is checked, not only the winner."""
+"""Taking `@triton.autotune`'s choice away from the clock, so that every configuration is checked."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -11,7 +11,7 @@ from tf_contract.fence import fenced_bytes
 from tf_contract.layouts import Placement, Shape
 
 GUARD_BYTES = 4096
-SPARSE_FROM = 2**28  # bytes, on the CPU: such a buffer is neither poisoned nor scanned
+SPARSE_FROM = 2**26  # bytes, on the CPU: such a buffer is neither poisoned nor scanned
 SCAN_BYTES = 2**28
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tf_contract.planned import Case
 from tf_contract.draw import Draw
 from tf_contract.errors import UsageError, unknown
 from tf_contract.formats import Array, Output, bits_of
 from tf_contract.layouts import Shape
+from tf_contract.planned import Case
 from tf_contract.spec import Contract, call_by_name
 from tf_contract.specials import plant
 
@@ -49,7 +49,7 @@ class Inputs:
         for value in self.arguments.values():
             if isinstance(value, np.ndarray):
                 digest.update(f"{value.dtype}{value.shape}".encode())
-                digest.update(np.ascontiguousarray(bits_of(value)))
+                digest.update(bits_of(value).tobytes())
             else:
                 digest.update(repr(value).encode())
         return digest.hexdigest()[:16]

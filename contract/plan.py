@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tf_contract.planned import Case, Emulation, Procedure
 from tf_contract.errors import unknown
 from tf_contract.formats import FLOAT_FORMATS, Array
 from tf_contract.inputs import build
+from tf_contract.planned import Case, Emulation, Procedure
 from tf_contract.shapes import TALL, TALL_IN_BLOCKS, Shapes, Sizes
 from tf_contract.spec import Contract, Extra, slug
 from tf_contract.specials import plantable
@@ -61,7 +61,7 @@ class Planner:
         if elements > MOST_EMULATED_ELEMENTS or work > MOST_EMULATED_WORK:
             emulation = "sampled" if gate == "limits" else "none"
         tags = [_tag(name, self.contract.variants[name][index]) for name, index in variant.items()]
-        defaults = {
+        defaults: dict[str, Any] = {
             "periods": {} if self.shapes.cheap(sizes) else self.shapes.periods(sizes),
             "emulation": emulation,
             "heavy": elements > HEAVY_ELEMENTS,
@@ -85,14 +85,16 @@ class Planner:
         for sizes, variant in self.spread(self.shapes.classes(fixed)):
             case = self.case(extra.gate, extra.name, sizes, variant, extra=extra.name, style=extra.style)
             # A size that the author chose may list values, such as every bf16, which a shorter block would lose.
-            periods = {name: period for name, period in case.periods.items() if case.heavy or name not in fixed}
+            whole = fixed if case.work <= MOST_EMULATED_WORK else {}
+            periods = {name: period for name, period in case.periods.items() if name not in whole}
             yield replace(case, periods=periods)
 
     def exact(self) -> Iterator[Case]:
         shapes = self.shapes
         swept = [shapes.base, *shapes.edges(), *shapes.crossed_classes(both_alignments=self.deep)]
-        for style, start in (("integers", 0), ("normal", 1)):
-            for sizes, variant in self.spread(swept, start):
+        # Exact inputs see every dropped or doubled term. Random ones are for rounding, which depends less on the shape.
+        for style, start, step in (("integers", 0, 1), ("normal", 1, 1 if self.deep else 3)):
+            for sizes, variant in self.spread(swept[::step], start):
                 yield self.case("exact", style, sizes, variant, style=style)
             for sizes in shapes.models():
                 yield self.case("exact", style, sizes, self.variants[0], style=style)

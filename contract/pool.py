@@ -17,9 +17,11 @@ from typing import Any, TypeVar
 import psutil
 
 from tf_contract.errors import Broken, UsageError, broken
+from tf_contract.reports.record import Kind
 from tf_contract.settings import Settings
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 POLL_SECONDS = 0.05
 LOADING_SECONDS = 600.0  # an import may compile a C++ extension
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -115,10 +117,10 @@ class Lane:
         last_words = self._log.read().decode(errors="replace").strip()
         self.stop()
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        kind = "bad access" if -code in (signal.SIGSEGV, signal.SIGBUS) else "crashed"
+        kind: Kind = "bad access" if -code in (signal.SIGSEGV, signal.SIGBUS) else "crashed"
         return broken(
             kind, "a kernel does not end the process", f"the worker {how}" + f": {last_words}" * bool(last_words)
-        )  # type: ignore[arg-type]
+        )
 
     def stop(self) -> None:
         process, self._process = self._process, None

@@ -1,12 +1,12 @@
-"""The shapes at which a contract is tried. An outside kernel's thresholds are unknown, so every size class is covered."""
+"""The shapes at which a contract is tried: every size class, since an outside kernel's thresholds are unknown."""
 
 import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
 
-from tf_contract.planned import Case
 from tf_contract.inputs import build
+from tf_contract.planned import Case
 from tf_contract.spec import Contract
 
 Sizes = dict[str, int]

@@ -84,7 +84,7 @@ def load_kernel(contract: Contract) -> Callable[..., Any]:
         raise UsageError(f"{contract.target} is a {type(found).__name__}, not a function")
     if hasattr(found, "warmup") and hasattr(found, "arg_names"):
         raise UsageError(f"{contract.target} is a Triton kernel: name the Python function that launches it")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def check_signature(contract: Contract, kernel: Callable[..., Any], arguments: list[str]) -> None:

@@ -17,7 +17,7 @@ LOWEST_RANK = tl.constexpr(-0x8000)
 
 
 @triton.jit
-def _rank(values):
+def _rank(values: tl.tensor) -> tl.tensor:
     """A 16-bit integer that orders as the values do, with both zeros equal and every NaN on top."""
     bits = values.to(tl.int16, bitcast=True).to(tl.int32)
     magnitude = bits & 0x7FFF
@@ -26,7 +26,10 @@ def _rank(values):
 
 
 @triton.jit(do_not_specialize=["M", "spans"])
-def _best_in_span(logits, out, M, V, stride_row, stride_column, span, spans, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+def _best_in_span(
+    logits: tl.tensor, out: tl.tensor, M: tl.tensor, V: tl.tensor, stride_row: tl.tensor, stride_column: tl.tensor,
+    span: tl.tensor, spans: tl.tensor, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     program = tl.program_id(0)
     rows = (program // spans).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     first = (program % spans).to(tl.int64) * span
@@ -46,7 +49,7 @@ def _best_in_span(logits, out, M, V, stride_row, stride_column, span, spans, ROW
 
 
 @triton.jit(do_not_specialize=["spans"])
-def _best_of_spans(keys, ids, spans, BLOCK: tl.constexpr):
+def _best_of_spans(keys: tl.tensor, ids: tl.tensor, spans: tl.tensor, BLOCK: tl.constexpr) -> None:
     row = tl.program_id(0).to(tl.int64)
     best = tl.full((BLOCK,), LOWEST_RANK << 48, tl.int64)
     for start in range(0, spans, BLOCK):

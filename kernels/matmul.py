@@ -22,7 +22,10 @@ class Tiling(NamedTuple):
 
 
 @triton.jit
-def _operand_tile(source, first, start, length, K, stride_row, stride_k, ROWS: tl.constexpr, TMA: tl.constexpr):
+def _operand_tile(
+    source: tl.tensor, first: tl.tensor, start: tl.tensor, length: tl.tensor, K: tl.tensor, stride_row: tl.tensor,
+    stride_k: tl.tensor, ROWS: tl.constexpr, TMA: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     if TMA:
         tile = source.load([first.to(tl.int32), start])
     else:
@@ -35,10 +38,11 @@ def _operand_tile(source, first, start, length, K, stride_row, stride_k, ROWS: t
 
 @triton.jit(do_not_specialize=["M", "stride_a_scale", "stride_b_scale", "stride_bias"])
 def _scaled_matmul(
-    a, b, a_scale, b_scale, bias, out, M, N, K,
-    stride_am, stride_ak, stride_bn, stride_bk, stride_a_scale, stride_b_scale, stride_bias,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, TMA: tl.constexpr,
-):  # fmt: skip
+    a: tl.tensor, b: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor, bias: tl.tensor, out: tl.tensor, M: tl.tensor,
+    N: tl.tensor, K: tl.tensor, stride_am: tl.tensor, stride_ak: tl.tensor, stride_bn: tl.tensor, stride_bk: tl.tensor,
+    stride_a_scale: tl.tensor, stride_b_scale: tl.tensor, stride_bias: tl.tensor, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr, TMA: tl.constexpr,
+) -> None:  # fmt: skip
     band_size = BAND * ((N - 1) // COLUMNS + 1)
     band, place = tl.program_id(0) // band_size, tl.program_id(0) % band_size
     height = tl.minimum((M - 1) // ROWS + 1 - band * BAND, BAND)

@@ -15,17 +15,18 @@ OUTPUTS = tl.constexpr(64)
 
 
 @triton.jit
-def _signed_nibble(bits):
+def _signed_nibble(bits: tl.tensor) -> tl.tensor:
     # In bf16, 0x4300 is 128 and the last bit counts 1. Flipping the nibble's sign bit adds 8.
     return ((bits & 15) ^ 0x4308).to(tl.bfloat16, bitcast=True) - 136.0
 
 
 @triton.jit(do_not_specialize=["M", "N", "group_count", "stride_row_scales", "stride_steps_n"])
 def _project_residual(
-    x, codes, row_scales, residual, residual_scales, out, M, N, group_count,
-    stride_xm, stride_xk, stride_codes_n, stride_codes_k, stride_row_scales,
-    stride_residual_n, stride_residual_k, stride_steps_n, stride_steps_k,
-):  # fmt: skip
+    x: tl.tensor, codes: tl.tensor, row_scales: tl.tensor, residual: tl.tensor, residual_scales: tl.tensor,
+    out: tl.tensor, M: tl.tensor, N: tl.tensor, group_count: tl.tensor, stride_xm: tl.tensor, stride_xk: tl.tensor,
+    stride_codes_n: tl.tensor, stride_codes_k: tl.tensor, stride_row_scales: tl.tensor, stride_residual_n: tl.tensor,
+    stride_residual_k: tl.tensor, stride_steps_n: tl.tensor, stride_steps_k: tl.tensor,
+) -> None:  # fmt: skip
     token_tiles = (M - 1) // TOKENS + 1
     tokens = (tl.program_id(0) % token_tiles).to(tl.int64) * TOKENS + tl.arange(0, TOKENS)
     outputs = (tl.program_id(0) // token_tiles).to(tl.int64) * OUTPUTS + tl.arange(0, OUTPUTS)

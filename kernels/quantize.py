@@ -12,19 +12,23 @@ PACKED_ELEMENTS = 4096
 
 
 @triton.jit
-def _load(row_starts, live, columns, K, stride_column):
+def _load(
+    row_starts: tl.tensor, live: tl.tensor, columns: tl.tensor, K: tl.tensor, stride_column: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     mask = live & (columns < K)
     return tl.load(row_starts + columns * stride_column, mask=mask, other=0.0).to(tl.float32)
 
 
 @triton.jit
-def _scale(amax):
+def _scale(amax: tl.tensor) -> tl.tensor:
     # IEEE division, so that an amax of 448 * 2^k gives exactly 2^k.
     return tl.div_rn(tl.maximum(amax, 1e-12), 448.0)
 
 
 @triton.jit
-def _store_codes(code_starts, live, columns, K, values, scale):
+def _store_codes(
+    code_starts: tl.tensor, live: tl.tensor, columns: tl.tensor, K: tl.tensor, values: tl.tensor, scale: tl.tensor,
+) -> None:  # fmt: skip
     scaled = values * tl.div_rn(1.0, scale)
     # The cast saturates and keeps NaN; a clamp before it would swallow NaN.
     tl.store(code_starts + columns, scaled.to(tl.float8e4nv), mask=live & (columns < K))
@@ -32,8 +36,9 @@ def _store_codes(code_starts, live, columns, K, values, scale):
 
 @triton.jit(do_not_specialize=["M"])
 def _quantize_rows(
-    x, codes, scales, M, K, stride_row, stride_column, ROWS: tl.constexpr, BLOCK: tl.constexpr, LOOPED: tl.constexpr
-):
+    x: tl.tensor, codes: tl.tensor, scales: tl.tensor, M: tl.tensor, K: tl.tensor, stride_row: tl.tensor,
+    stride_column: tl.tensor, ROWS: tl.constexpr, BLOCK: tl.constexpr, LOOPED: tl.constexpr,
+) -> None:  # fmt: skip
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = rows < M
     columns = tl.arange(0, BLOCK)[None, :].to(tl.int64)

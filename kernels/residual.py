@@ -16,13 +16,27 @@ ROUNDER = tl.constexpr(1.5 * 2.0**23)
 
 
 @triton.jit
-def _load_groups(row_start, groups, group_count, stride_column):
+def _load_groups(
+    row_start: tl.tensor, groups: tl.tensor, group_count: tl.tensor, stride_column: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     columns = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
     return tl.load(row_start + columns * stride_column, mask=groups[:, None] < group_count, other=0.0).to(tl.float32)
 
 
 @triton.jit
-def _correction(error, GROUPS: tl.constexpr):
+def _nearest_code(scaled: tl.tensor) -> tl.tensor:
+    """The E4M3 value nearest to `scaled`, still in fp32.
+
+    Casting to FP8 and back would do, but the ptxas in Triton 3.6 miscompiles that when the codes are also stored.
+    """
+    bits = scaled.to(tl.int32, bitcast=True)
+    rounder = tl.maximum((bits & 0x7F800000).to(tl.float32, bitcast=True), 2.0**-6) * (ROUNDER / 8)
+    magnitude = ((scaled + rounder) - rounder).to(tl.int32, bitcast=True)
+    return (magnitude | (bits & -0x80000000)).to(tl.float32, bitcast=True)  # a zero keeps its sign
+
+
+@triton.jit
+def _correction(error: tl.tensor, GROUPS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The packed nibbles and the step of each group."""
     amax = tl.max(tl.abs(error), axis=1)
     step = tl.where(amax >= LEAST_GROUP_AMAX, amax * (1.0 / 7.0), 1.0)
@@ -35,8 +49,9 @@ def _correction(error, GROUPS: tl.constexpr):
 
 @triton.jit(do_not_specialize=["group_count"])
 def _quantize_residual(
-    w, codes, row_scales, residual, residual_scales, group_count, stride_row, stride_column, GROUPS: tl.constexpr
-):
+    w: tl.tensor, codes: tl.tensor, row_scales: tl.tensor, residual: tl.tensor, residual_scales: tl.tensor,
+    group_count: tl.tensor, stride_row: tl.tensor, stride_column: tl.tensor, GROUPS: tl.constexpr,
+) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     row_start = w + row * stride_row
     lanes = tl.arange(0, GROUPS).to(tl.int64)
@@ -50,16 +65,16 @@ def _quantize_residual(
     for start in range(0, group_count, GROUPS):
         live = start + lanes < group_count
         values = _load_groups(row_start, start + lanes, group_count, stride_column)
-        code = (values * inverse).to(tl.float8e4nv)
-        packed, step = _correction(tl.fma(code.to(tl.float32), -scale, values), GROUPS)
+        code = _nearest_code(values * inverse)
+        packed, step = _correction(tl.fma(code, -scale, values), GROUPS)
         groups = row * group_count + start + lanes
-        tl.store(codes + groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :], code, mask=live[:, None])
+        tl.store(codes + groups[:, None] * GROUP + tl.arange(0, GROUP), code.to(tl.float8e4nv), mask=live[:, None])
         tl.store(residual + groups[:, None] * (GROUP // 2) + tl.arange(0, GROUP // 2), packed, mask=live[:, None])
         tl.store(residual_scales + groups, step, mask=live)
 
 
 def quantize_residual(w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Quantize bf16 `w [N, K]` to `codes [N, K]`, `row_scales [N]`, `residual [N, K/2]`, `residual_scales [N, K/128]`."""
+    """bf16 `w [N, K]` as `codes [N, K]`, `row_scales [N]`, `residual [N, K/2]`, `residual_scales [N, K/128]`."""
     check("w", w, ("N", "K"), torch.bfloat16)
     N, K = w.shape
     group_count, leftover = divmod(K, GROUP.value)

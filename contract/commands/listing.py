@@ -35,6 +35,5 @@ def list_kernels(
         gates = (f"{gate} {'waived' if gate in contract.waive else counts[gate]}" for gate in GATES)
         print(contract.name + (f" ({', '.join(contract.families)})" if contract.families else ""))
         print(f"    cases: {', '.join(gates)}; controls: {len(contract.controls)}")
-        print(
-            f"    parameters: {', '.join(f'{name}={str(value).lower()}' for name, value in contract.parameters.items())}"
-        )
+        parameters = (f"{name}={str(value).lower()}" for name, value in contract.parameters.items())
+        print(f"    parameters: {', '.join(parameters)}")

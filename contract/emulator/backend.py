@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import triton
+from triton._C import libtriton
 from triton.backends import Backend, backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
@@ -45,6 +46,9 @@ class EmulatorBackend(CUDABackend):
 
         def make_ttir(module: Any, metadata: dict[str, Any]) -> Any:
             module = self.make_ttir(module, metadata, options, _WITHOUT_TMA)
+            hoisting = libtriton.ir.pass_manager(module.context)
+            libtriton.passes.common.add_licm(hoisting)  # half of a typical loop's operations never change
+            hoisting.run(module, "hoist")
             metadata.update(name=module.get_entry_func_name(), shared=0)
             return module
 
@@ -54,7 +58,7 @@ class EmulatorBackend(CUDABackend):
         return ()
 
     def hash(self) -> str:
-        return "tf-contract-emulator-1"
+        return "tf-contract-emulator-2"
 
 
 @lru_cache(maxsize=512)

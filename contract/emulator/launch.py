@@ -26,6 +26,9 @@ MOST_WAITING_STEPS = 20_000  # of `while` loops, for a program that may be waiti
 MOST_SAMPLED_STEPS = 600
 SAMPLED_PROGRAMS = 5
 
+# Once it has freed a block this large, glibc reuses memory for smaller arrays instead of mapping fresh pages.
+np.empty(30 * 2**20, np.uint8)
+
 
 class Launch:
     def __init__(

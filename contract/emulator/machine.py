@@ -84,7 +84,8 @@ class Batch:
         self, op: Op, state: Values, test: Callable[[Batch, Values], Values], body: Callable[[Batch, Values], Values]
     ) -> list[Value]:
         """`test` gives whether to go on, and then the state. Programs that are done leave the batch."""
-        batch, places, finished = self, np.arange(len(self.programs)), []
+        batch, places = self, np.arange(len(self.programs))
+        finished: list[tuple[Array, Values]] = []
         while True:
             condition, *state = test(batch, state)
             going = batch.defined(op, condition, "decides whether a loop goes on")

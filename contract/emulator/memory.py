@@ -33,7 +33,7 @@ def load(batch: Batch, op: Op, pointer: Value, mask: Value | None = None, other:
     session = batch.launch.session
     shape, dtype, _ = op.types[0]
     size = dtype.itemsize
-    live = None if mask is None else data_of(mask)
+    live: Any = None if mask is None else data_of(mask)
     result: Any = None if other is None else bits_of(data_of(other))
     causes = None if other is None or not isinstance(other, Undefined) else np.where(live, 0, other.causes)
     if live is not None and other is None:

@@ -72,7 +72,7 @@ _TORCH_CUDA: dict[str, Any] = {
 _ANSWERS: dict[Any, Any] = {
     torch.Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     torch.Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
-    torch.Tensor.device.__get__: DEVICE,  # type: ignore[attr-defined]
+    torch.Tensor.device.__get__: DEVICE,
     torch.Tensor.get_device: 0,
     torch.Tensor.record_stream: None,
 }

@@ -1,4 +1,4 @@
-"""Breaking one load or store into runs of neighbouring elements, so that memory is checked and moved a row at a time."""
+"""Breaking a load or store into runs of neighbouring elements, to check and move memory a row at a time."""
 
 from dataclasses import dataclass
 

@@ -5,6 +5,7 @@ cut toward zero, then summed exactly, and the sum is cut again. The model is MMA
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from tf_contract.emulator.floats import F32, F64
 from tf_contract.emulator.ir import Op
 from tf_contract.emulator.values import expanded
 from tf_contract.formats import FLOAT_FORMATS, Array, bits_of, exponent, fp16, fp32
-from tf_contract.sums import lowest_bit
 
 NO_EXPONENT = -4000  # of a zero, which takes no part in alignment
+LEAST_ALIGNMENT = -133
 TERMS_AT_ONCE = 2**16  # products in one array, so that it stays in the cache
 
 
@@ -93,26 +94,26 @@ def _dot_into_fp16(a: Array, b: Array, c: Array) -> Array:
 
 
 def multiply(unit: Unit, a: Array, b: Array, c: Array) -> Array:
-    """`a @ b + c` in fp32, for `a [..., M, K]` and `b [..., K, N]` that hold the unit's operands exactly."""
+    """`a @ b + c` in fp32, for fp32 `a [..., M, K]` and `b [..., K, N]` that hold the unit's operands exactly."""
     # Padding is usual, and costs as much as data unless it is trimmed.
     rows, columns = _used(a, -2), _used(b, -1)
     depth = -(-min(_used(a, -1), _used(b, -2)) // unit.products) * unit.products
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2], c.shape[:-2]), a.shape[-2], b.shape[-1])
-    result = _cut(np.broadcast_to(c, shape), unit.result_bits) + np.float32(0)
+    result = np.add(_cut(c, unit.result_bits), np.float32(0), out=np.empty(shape, F32))
     finite = [np.isfinite(each) for each in (a, b, c)]
     special = None
     if not all(each.all() for each in finite):
         special = a.astype(F64) @ b.astype(F64) + c
         a, b, result = np.where(finite[0], a, 0), np.where(finite[1], b, 0), np.where(finite[2], result, 0)
     if rows and columns and depth:
-        corner = result[..., :rows, :columns]
-        corner[...] = _steps(unit, a[..., :rows, :depth].astype(F64), b[..., :depth, :columns].astype(F64), corner)
+        a, b, corner = a[..., :rows, :depth], b[..., :depth, :columns], result[..., :rows, :columns]
+        corner[...] = a @ b + corner if _loses_nothing(unit, a, b, corner) else _in_steps(unit, a, b, corner)
     return result if special is None else np.where(np.isfinite(special), result, special).astype(F32)
 
 
 def _used(operand: Array, axis: int) -> int:
     """The length along `axis` up to the last entry that is not zero."""
-    if operand.take(-1, axis).any():
+    if (operand[..., -1] if axis == -1 else operand[..., -1, :]).any():
         return int(operand.shape[axis])
     others = tuple(each for each in range(operand.ndim) if each != axis % operand.ndim)
     return int(np.flatnonzero(operand.any(axis=others)).max(initial=-1)) + 1
@@ -123,66 +124,89 @@ def _cut(values: Array, fraction_bits: int) -> Array:
     return (bits_of(values) >> dropped << dropped).view(values.dtype) if dropped else values
 
 
-def _exponents(values: Array, least: int) -> Array:
-    return np.where(values == 0, NO_EXPONENT, np.maximum(exponent(values), least))
+def _grain(values: Array) -> float:
+    """A power of two that divides every value, and the largest one if the values lie within 31 bits of each other."""
+    shift = 30 - int(exponent(np.abs(values).max()))
+    if abs(shift) > 100:
+        return 0.0
+    scaled = values * np.float32(2.0**shift)
+    units = scaled.astype(np.int32)
+    together = int(np.bitwise_or.reduce(units, axis=None))
+    return (together & -together or np.inf) * 2.0**-shift if (units == scaled).all() and shift >= 0 else 0.0
 
 
-def _steps(unit: Unit, a: Array, b: Array, c: Array) -> Array:
-    c = c.astype(F64)
-    a_unit, b_unit = lowest_bit(a).min(), lowest_bit(b).min()
-    grain = min(a_unit * b_unit, lowest_bit(c).min())
-    least_normal = 2.0**unit.least_exponent
-    peaks = [max(np.abs(each).max(), least_normal) for each in (a, b)]
-    room = grain * 2.0 ** (unit.result_bits + 1)
-    if peaks[0] * peaks[1] < room and grain >= fp32.least_positive and (np.abs(a) @ np.abs(b) + np.abs(c)).max() < room:
-        return a @ b + c  # no cut can lose a bit
+def _loses_nothing(unit: Unit, a: Array, b: Array, c: Array) -> bool:
+    """Whether every partial sum is a whole number of grains that fits the accumulator. If so, fp32 is exact too."""
+    grain = _grain(b)
+    grain = grain and grain * _grain(a)
+    if not fp32.least_normal <= grain < np.inf:
+        return False
+    a, b, least_normal = np.abs(a), np.abs(b), 2.0**unit.least_exponent
+    peak = max(float(a.max()), least_normal) * max(float(b.max()), least_normal)
+    room = min(grain, _grain(c)) * 2.0 ** (unit.result_bits + 1)
+    return peak < room and bool(peak * a.shape[-1] + np.abs(c).max() < room or (a @ b + np.abs(c)).max() < room)
 
-    a_exponents, b_exponents = _exponents(a, unit.least_exponent), _exponents(b, unit.least_exponent)
-    for start in range(0, a.shape[-1], unit.products):
-        step = slice(start, start + unit.products)
-        top = _largest_sum(a_exponents[..., step], b_exponents[..., step, :])
-        top = np.maximum(np.maximum(top, _exponents(c, fp32.least_exponent)), -300)
-        to_units = np.ldexp(1.0, unit.aligned_bits - top)
-        if np.min(to_units) * a_unit * b_unit >= 1:  # no product is cut
-            units = a[..., step] @ b[..., step, :] * to_units
-        else:
-            units = _sum_of_cut_products(a[..., step], b[..., step, :], to_units)
-        c = _cut((units + np.trunc(c * to_units)) / to_units, unit.result_bits)
-        if top.min() < fp32.least_exponent + unit.aligned_bits:
+
+def _in_steps(unit: Unit, a: Array, b: Array, c: Array) -> Array:
+    batch, (rows, columns) = c.shape[:-2], c.shape[-2:]
+    if columns < rows:  # NumPy is fastest along the last axis
+        return _in_steps(unit, *(each.swapaxes(-1, -2) for each in (b, a, c))).swapaxes(-1, -2)
+    # As [step, product, program, row or column].
+    a, b = (
+        np.ascontiguousarray(np.moveaxis(np.broadcast_to(x, (*batch, *x.shape[-2:])), axis, 0)).reshape(
+            x.shape[axis] // unit.products, unit.products, -1, length
+        )
+        for x, axis, length in ((a, -1, rows), (b, -2, columns))
+    )
+    tops = _largest_powers(_exponents(a, unit.least_exponent), _exponents(b, unit.least_exponent))
+    c = c.reshape(-1, rows, columns).astype(F64)
+    # Products of 11-bit operands are exact in fp32, which is twice as fast, unless their range is extreme.
+    if max(tops.max(), np.abs(c).max()) > 2.0**90 or tops.min(where=tops > 0, initial=1.0) < 2.0**-70:
+        a, b = a.astype(F64), b.astype(F64)
+    np.maximum(tops, 2.0**LEAST_ALIGNMENT, out=tops)
+    for a_step, b_step, top in zip(a, b, tops, strict=True):
+        to_units = 2.0**unit.aligned_bits / np.maximum(top, _cut(np.abs(c), 0))
+        factor = to_units if a.dtype == F64 else np.minimum(to_units, 2.0**100).astype(F32)
+        c = _cut((np.trunc(c * to_units) + _sum_of_cut_products(a_step, b_step, factor)) / to_units, unit.result_bits)
+        if a.dtype == F64:
             c = np.trunc(c / fp32.least_positive) * fp32.least_positive
-    return c
+    return (c + 0.0).reshape(*batch, rows, columns)
 
 
-def _largest_sum(a: Array, b: Array) -> Array:
-    """`max over k of a[m, k] + b[k, n]`.
+def _exponents(values: Array, least: int) -> Array:
+    biased = (values.view(np.int32) >> 23) & 0xFF
+    return np.where(values == 0, NO_EXPONENT, np.maximum(biased - 127, least))
+
+
+def _largest_powers(a: Array, b: Array) -> Array:
+    """Two to the largest `a[step, k, program, m] + b[step, k, program, n]` over k; zero if all products are zero.
 
     A matrix product of 64 to these powers has its largest term's exponent, as a step has fewer than 64 terms.
     """
-    a_top, b_top = a.max(axis=-1, keepdims=True), b.max(axis=-2, keepdims=True)
-    lows = [np.where(each == NO_EXPONENT, 0, each - top).min() for each, top in ((a, a_top), (b, b_top))]
-    if 6 * sum(lows) < -1000:
-        return (a[..., :, :, None] + b[..., None, :, :]).max(axis=-2)
-    weights = np.ldexp(1.0, 6 * (a - a_top)) @ np.ldexp(1.0, 6 * (b - b_top))
-    return np.where(weights == 0, NO_EXPONENT, exponent(weights) // 6 + a_top + b_top)
+    a_top, b_top = int(a.max()), int(b.max())
+    spread = a_top + b_top - sum(int(each.min(where=each != NO_EXPONENT, initial=127)) for each in (a, b))
+    if 6 * spread > 1000:
+        return _two_to(reduce(np.maximum, (a[:, k, :, :, None] + b[:, k, :, None, :] for k in range(a.shape[1]))))
+    weights = _two_to(6 * (a - a_top)).transpose(0, 2, 3, 1) @ _two_to(6 * (b - b_top)).transpose(0, 2, 1, 3)
+    by_biased_exponent = _two_to((np.arange(2048) - 1023) // 6 + a_top + b_top)
+    by_biased_exponent[0] = 0.0
+    return by_biased_exponent.take(weights.view(np.int64) >> 52, mode="wrap")
+
+
+def _two_to(exponents: Array) -> Array:
+    return np.left_shift(np.maximum(exponents + 1023, 0), 52, dtype=np.int64).view(F64)
 
 
 def _sum_of_cut_products(a: Array, b: Array, to_units: Array) -> Array:
-    # Products of 11-bit operands are exact in fp32, which is twice as fast, unless their range is extreme.
-    live = to_units[to_units < 2.0**300]
-    if live.size and max(live.max(), 1 / live.min(), np.abs(a).max(), np.abs(b).max()) < 2.0**90:
-        a, b, to_units = a.astype(F32), b.astype(F32), np.minimum(to_units, 2.0**90).astype(F32)
-    (rows, columns), batch, depth = to_units.shape[-2:], to_units.shape[:-2], a.shape[-1]
-    a = np.broadcast_to(a, (*batch, rows, depth)).reshape(-1, rows, depth).transpose(2, 0, 1)[..., None]
-    b = np.broadcast_to(b, (*batch, depth, columns)).reshape(-1, depth, columns).transpose(1, 0, 2)[:, :, None]
-    a, b, to_units = np.ascontiguousarray(a), np.ascontiguousarray(b), to_units.reshape(-1, rows, columns)
+    (depth, programs, rows), columns = a.shape, b.shape[-1]
     units = np.empty(to_units.shape, np.int32)
     tile_rows = max(TERMS_AT_ONCE // (depth * columns), 1)
-    programs = max(tile_rows // rows, 1)
-    for program in range(0, len(units), programs):
-        some = slice(program, program + programs)
+    tile_programs = max(tile_rows // rows, 1)
+    for program in range(0, programs, tile_programs):
+        some = slice(program, program + tile_programs)
         for row in range(0, rows, tile_rows):
             part = slice(row, row + tile_rows)
-            terms = a[:, some, part] * b[:, some]
+            terms = np.einsum("kpm,kpn->kpmn", a[:, some, part], b[:, some])
             terms *= to_units[some, part]
-            terms.astype(np.int32).sum(axis=0, dtype=np.int32, out=units[some, part])
-    return units.reshape(*batch, rows, columns)
+            np.add.reduce(terms.astype(np.int32), axis=0, dtype=np.int32, out=units[some, part])
+    return units

@@ -1,4 +1,4 @@
-"""Values in flight. Axis 0 of every array is the program; an axis of length 1 stands for a repeat, and costs nothing."""
+"""Values in flight. Axis 0 of every array is the program; an axis of length 1 stands for a repeat."""
 
 from __future__ import annotations
 
