@@ -46,6 +46,18 @@ class Finding:
 
 
 @dataclass
+class Shrunk:
+    """The smallest input found that still breaks the same rule."""
+
+    sizes: dict[str, int]
+    inputs: dict[str, str]  # each argument, as text
+    finding: Finding
+    file: str  # a safetensors file, relative to the report's folder
+    command: str  # replays it
+    script: str  # a stand-alone Python script, for a bug report
+
+
+@dataclass
 class CaseRecord:
     address: str
     outcome: Outcome
@@ -56,6 +68,7 @@ class CaseRecord:
     share: float | None = None  # of the allowed error, used by the worst element
     inputs_hash: str = ""
     seconds: float = 0.0
+    shrunk: Shrunk | None = None
 
     @property
     def gate(self) -> str:
@@ -74,6 +87,18 @@ class ControlRecord:
 
 
 @dataclass
+class ChipUse:
+    """The most that any launch of a kernel needs on one chip."""
+
+    chip: str
+    launches: int  # distinct ones compiled
+    shared_bytes: int
+    registers: int  # for each thread
+    threads: int
+    spilled_bytes: int  # for each thread
+
+
+@dataclass
 class KernelRecord:
     name: str
     families: list[str]
@@ -85,6 +110,7 @@ class KernelRecord:
     narrowed: bool = False  # only some of its cases were selected
     cases: list[CaseRecord] = field(default_factory=list)
     controls: list[ControlRecord] = field(default_factory=list)
+    chips: list[ChipUse] = field(default_factory=list)
 
 
 @dataclass
