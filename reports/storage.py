@@ -2,13 +2,13 @@
 
 import json
 import os
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from tf_contract.reports.record import FORMAT, Run
+from tf_contract.reports.record import FORMAT, GATES, Run
 
 
 class UnreadableRecord(ValueError):
@@ -26,17 +26,17 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def save(run: Run, path: Path) -> None:
-    write_atomically(path, json.dumps(asdict(run), allow_nan=False) + "\n")
+    write_atomically(path, json.dumps(run, default=vars, allow_nan=False) + "\n")
 
 
 def load(path: Path) -> Run:
     """Read a `results.json`, or the one in a report folder."""
     path = path / "results.json" if path.is_dir() else path
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes(), parse_constant=_refuse)
     except OSError as error:
         raise UnreadableRecord(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UnreadableRecord(f"{path} is corrupt or truncated: {error}") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise UnreadableRecord(f"{path} is not a tf-contract results file")
@@ -44,9 +44,21 @@ def load(path: Path) -> Run:
         raise UnreadableRecord(f"{path} has format {data['format']}; this release reads up to {FORMAT}: upgrade it")
     try:
         run: Run = _build(Run, data, "results")
+        _check_gates(run)
     except TypeError as error:
         raise UnreadableRecord(f"{path} is corrupt: {error}") from None
     return run
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON number")
+
+
+def _check_gates(run: Run) -> None:
+    for kernel in run.kernels:
+        for case in kernel.cases:
+            if "/" not in case.address or case.gate not in GATES:
+                raise TypeError(f"the address {case.address!r:.60} names no gate")
 
 
 @cache
@@ -69,5 +81,6 @@ def _build(kind: Any, value: Any, name: str) -> Any:
         return {key: _build(arguments[1], item, name) for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         types = _field_types(kind)
-        return kind(**{key: _build(types.get(key), item, key) for key, item in value.items()})
+        # A later release may add fields without changing the format's number.
+        return kind(**{key: _build(types[key], item, key) for key, item in value.items() if key in types})
     raise TypeError(f"{name} cannot be {value!r:.60}")

@@ -1,63 +1,84 @@
 """A run as plain lines: findings, a row for each kernel, and the SUMMARY line last."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 
+from tf_contract.reports.annotations import annotations
 from tf_contract.reports.record import GATES, CaseRecord, KernelRecord, Run
-from tf_contract.reports.verdict import gate_state, verdict
+from tf_contract.reports.standing import case_standing, gate_standing
+from tf_contract.reports.text import visible
+from tf_contract.reports.verdict import unproven, verdict
 
 SHOWN_AT_A_GATE = 2
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal, or start a line that looks like the summary."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda char: repr(char[0])[1:-1], text).replace("\n", "\n      ")
+    """Users' text must not steer the terminal or a CI runner, or start a line that looks like the summary."""
+    # GitHub's runner obeys `::command` at the start of a line, even indented, and `##[command]` anywhere.
+    defused = re.sub(r"(?m)^([ \t]*)::", r"\1\\x3a:", visible(text)).replace("##[", "##\\x5b")
+    return defused.replace("\n", "\n      ")
 
 
 def case_lines(case: CaseRecord) -> Iterator[str]:
-    yield f"{case.outcome.upper()} {case.address}"
+    yield f"{case.outcome.upper()} {printable(case.address)}"
     yield from (f"    {printable(str(text))}" for text in (case.finding, case.reason) if text)
     if case.command:
-        yield f"    repeat: {case.command}"
+        yield f"    repeat: {printable(case.command)}"
+    if case.shrunk:
+        sizes = ", ".join(f"{name}={size}" for name, size in case.shrunk.sizes.items())
+        yield f"    shrunk to {printable(f'{sizes}: {case.shrunk.finding}')}"
+        yield f"    replay: {printable(case.shrunk.command)}"
 
 
 def _findings(kernel: KernelRecord) -> Iterator[str]:
+    name = printable(kernel.name)
     for gate in GATES:
         for outcome in ("fail", "error", "known"):
             cases = [case for case in kernel.cases if case.gate == gate and case.outcome == outcome]
-            for case in cases[:SHOWN_AT_A_GATE]:
+            for case in sorted(cases, key=lambda case: not case.shrunk)[:SHOWN_AT_A_GATE]:
                 yield from case_lines(case)
             if len(cases) > SHOWN_AT_A_GATE:
-                yield f"    and {len(cases) - SHOWN_AT_A_GATE} more at {kernel.name}/{gate}, in the report"
+                yield f"    and {len(cases) - SHOWN_AT_A_GATE} more at {name}/{gate}, in the report"
     for control in kernel.controls:
         if control.outcome == "missed":
-            yield f"MISSED {kernel.name}/{control.gate}: {printable(control.name)}"
+            yield f"MISSED {name}/{control.gate}: {printable(control.name)}"
             yield f"    {printable(control.reason)}"
 
 
-def _cell(kernel: KernelRecord, gate: str) -> str:
-    outcomes = Counter(case.outcome for case in kernel.cases if case.gate == gate)
-    state = gate_state(kernel, gate)
-    if state == "fail":
-        return f"FAIL {outcomes['fail']}/{outcomes['fail'] + outcomes['pass'] + outcomes['known']}"
-    return f"pass {outcomes['pass']}" if state == "pass" else "-" if kernel.narrowed and not outcomes else state
+def _cell(run: Run, kernel: KernelRecord, gate: str) -> str:
+    counts = Counter(case_standing(case) for case in kernel.cases if case.gate == gate)
+    standing = gate_standing(run, kernel, gate)
+    if standing == "fail":
+        return f"FAIL {counts['fail']}/{counts['fail'] + counts['pass'] + counts['known']}"
+    if standing in ("pass", "narrowed"):
+        return f"pass {counts['pass']}"
+    return "-" if standing == "not selected" else standing
 
 
 def _controls(kernel: KernelRecord) -> str:
     ran = [control.outcome for control in kernel.controls if control.outcome != "not run here"]
-    return f"{ran.count('red as planted')}/{len(ran)} red" if ran else "-"
+    if ran:
+        return f"{ran.count('red as planted')}/{len(ran)} red"
+    return "not run" if kernel.controls else "unproven" if unproven(kernel) else "-"
+
+
+def _row(run: Run, kernel: KernelRecord) -> list[str]:
+    name = printable(kernel.name) + (" (narrowed)" if kernel.narrowed else "")
+    return [name, *(_cell(run, kernel, gate) for gate in GATES), _controls(kernel)]
 
 
 def lines(run: Run, report: str = "") -> Iterator[str]:
     for kernel in run.kernels:
         yield from _findings(kernel)
-    table = [["kernel", *GATES, "controls"]]
-    table += [[kernel.name, *(_cell(kernel, gate) for gate in GATES), _controls(kernel)] for kernel in run.kernels]
+    if os.environ.get("GITHUB_ACTIONS"):
+        yield from annotations(run)
+    table = [["kernel", *GATES, "controls"], *(_row(run, kernel) for kernel in run.kernels)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
     if report:
-        yield f"report: {report}"
+        yield f"report: {printable(report)}"
     result = verdict(run)
-    yield result.caveats
+    yield printable(result.caveats)
     yield result.summary
