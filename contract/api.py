@@ -18,11 +18,29 @@ from tf_contract.formats import (
     int64,
     uint8,
 )
+from tf_contract.functions import (
+    amax,
+    approximate,
+    cos,
+    div,
+    exp,
+    log,
+    maximum,
+    minimum,
+    rsqrt,
+    sigmoid,
+    silu,
+    sin,
+    split,
+    sqrt,
+    tanh,
+)
 from tf_contract.interval import ANYTHING, NAN, NOT_FINITE, Interval, around, between, where
 from tf_contract.interval import interval as exactly
 from tf_contract.oracle import Expectation, expect
 from tf_contract.spec import Contract, case, contract, edit, refusal, replacement, rows, size
 from tf_contract.sums import dot
+from tf_contract.sums import total as sum
 
 __all__ = [
     "ANYTHING",
@@ -35,11 +53,15 @@ __all__ = [
     "FloatFormat",
     "Format",
     "Interval",
+    "amax",
+    "approximate",
     "around",
     "between",
     "bf16",
     "case",
     "contract",
+    "cos",
+    "div",
     "dot",
     "e2m1",
     "e2m3",
@@ -48,16 +70,28 @@ __all__ = [
     "e5m2",
     "edit",
     "exactly",
+    "exp",
     "expect",
     "fp16",
     "fp32",
     "int8",
     "int32",
     "int64",
+    "log",
+    "maximum",
+    "minimum",
     "refusal",
     "replacement",
     "rows",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
     "size",
+    "split",
+    "sqrt",
+    "sum",
+    "tanh",
     "uint8",
     "where",
 ]

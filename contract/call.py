@@ -11,6 +11,7 @@ import torch
 
 from tf_contract import blocks
 from tf_contract.autotuning import Tuning, UnusableConfiguration
+from tf_contract.cross_compiling import compiling_for
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.session import Session
 from tf_contract.errors import Broken, NotRunHere, broken
@@ -19,6 +20,7 @@ from tf_contract.formats import Output
 from tf_contract.guards import Guarded, GuardedAllocations
 from tf_contract.inputs import Inputs
 from tf_contract.layouts import LAYOUTS
+from tf_contract.reports.record import ChipUse
 
 Outputs = dict[str, torch.Tensor]
 SIGNATURE = "the kernel returns what its signature says"
@@ -36,7 +38,7 @@ class Bench:
     kernel: Callable[..., Any]
     device: torch.device
     tuning: Tuning = field(default_factory=Tuning)
-    on_launch: Callable[[Any, Any, tuple[Any, ...]], None] | None = None
+    compiled: dict[str, ChipUse] = field(default_factory=dict)  # what the launches need on the chip of the case
 
     @property
     def emulated(self) -> bool:
@@ -51,7 +53,13 @@ class Call:
     def __init__(self, bench: Bench, inputs: Inputs, poison: int, *, backwards: bool = False) -> None:
         self.bench, self.inputs, self.poison = bench, inputs, poison
         self.sampled = bench.emulated and inputs.case.emulation == "sampled"
-        self.session = Session(frozenset({"order"}), True, poison, backwards, self.sampled, bench.on_launch)
+        self.session = Session(
+            skipped=frozenset({"order"}),
+            in_harness=True,
+            undefined_byte=poison,
+            backwards=backwards,
+            sampled=self.sampled,
+        )
         self.allocations = GuardedAllocations(bench.device, poison)
         self.slots: dict[str, Guarded] = {}
         self._blocks: dict[str, torch.Tensor] = {}
@@ -91,6 +99,8 @@ class Call:
                     if name in self.inputs.contract.writes:
                         self.session.mark_unwritten(tensor)
                 stack.enter_context(self.session.active())
+            if self.inputs.case.chip:
+                stack.enter_context(compiling_for(self.inputs.case.chip, self.bench.compiled))
             try:
                 returned = self.bench.kernel(*(self.inputs.arguments | tensors).values())
             finally:

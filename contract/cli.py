@@ -6,18 +6,23 @@ import sys
 import typer
 
 from tf_contract.commands.check import check
+from tf_contract.commands.compare import compare_devices
 from tf_contract.commands.listing import list_kernels
+from tf_contract.commands.replay import replay
 from tf_contract.errors import UsageError
+from tf_contract.reports.storage import UnreadableRecord
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.callback(invoke_without_command=True)(check)
 app.command("list")(list_kernels)
+app.command("replay")(replay)
+app.command("compare")(compare_devices)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps its results, as Ctrl-C does
     try:
         app(prog_name="tf-contract")
-    except (UsageError, OSError) as error:
+    except (UsageError, UnreadableRecord, OSError) as error:
         print(f"tf-contract: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,5 +1,6 @@
 """Seeing the torch operations that a launcher makes, those of a C++ extension included."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -41,3 +42,17 @@ class Interceptor(TorchDispatchMode):
 def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     """The whole storage under `tensor`."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def arguments_of(func: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    """Each parameter of an operation's schema, with its value."""
+    for position, parameter in enumerate(func._schema.arguments):
+        yield parameter, args[position] if position < len(args) else kwargs.get(parameter.name)
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tf_contract.draw import Draw
 from tf_contract.errors import UsageError, unknown
-from tf_contract.formats import Array, Output, bits_of
+from tf_contract.formats import Array, Output, bits_of, is_float
 from tf_contract.layouts import Shape
 from tf_contract.planned import Case
 from tf_contract.spec import Contract, call_by_name
@@ -62,6 +62,49 @@ def names_for(contract: Contract, case: Case) -> dict[str, Any]:
 
 
 def build(contract: Contract, case: Case, seed: int, salt: str = "") -> Inputs:
+    """A `salt` gives other values of the same shapes."""
+    if case.window and not salt:
+        return _part_of(build(contract, case.window.whole, seed), case, seed)
+    inputs = _drawn(contract, replace(case, extra="", plants={}) if case.window else case, seed, salt)
+    # These two are imported late, as they import this module.
+    if case.saved and not salt:
+        from tf_contract.saved import arguments_in
+
+        saved = arguments_in(case.saved)
+        if saved.keys() - inputs.arguments.keys() or inputs.arrays.keys() - saved.keys():
+            raise UsageError(
+                f"{case.saved} holds ({', '.join(saved)}), but the kernel takes ({', '.join(inputs.arguments)})"
+            )
+        inputs.arguments.update(saved)
+    elif case.weight and not salt:
+        from tf_contract.weights import read
+
+        inputs.arguments[case.weight.argument] = read(case.weight, inputs.arguments[case.weight.argument])
+    return replace(inputs, case=case)
+
+
+def _part_of(whole: Inputs, case: Case, seed: int) -> Inputs:
+    assert case.window
+    plain = replace(case, extra="", plants={}, window=None)
+    # A fresh draw tells each tensor's shape, and supplies what cannot be cut: indices, and numbers that follow a size.
+    arguments = _drawn(whole.contract, plain, seed, "").arguments
+    starts = {name: np.zeros(array.ndim, int) for name, array in whole.arrays.items()}
+    for dimension, start in case.window.starts.items():
+        if start:  # how far an axis reaches at `start` is how long it would be at that size
+            sizes = whole.case.sizes | whole.case.periods
+            before = _drawn(whole.contract, replace(plain, sizes=sizes | {dimension: start}, periods={}), seed, "")
+            for name, array in whole.arrays.items():
+                reach = np.array(before.arrays[name].shape, int)
+                starts[name] += np.where(reach < array.shape, reach, 0)
+    for name, array in whole.arrays.items():
+        if is_float(array) or array.itemsize == 1:
+            ends = np.minimum(starts[name] + arguments[name].shape, array.shape).astype(int)
+            arguments[name] = np.asarray(array[tuple(map(slice, ends - arguments[name].shape, ends))])
+    scalars = {name: value for name, value in whole.arguments.items() if isinstance(value, float)}
+    return Inputs(whole.contract, case, arguments | scalars)
+
+
+def _drawn(contract: Contract, case: Case, seed: int, salt: str) -> Inputs:
     draw = Draw(seed, case.address + salt, case.style)
     names = {**names_for(contract, case), "draw": draw}
     arguments = call_by_name(contract.inputs, names)

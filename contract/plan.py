@@ -1,8 +1,7 @@
 """Deriving the cases of all five gates from a contract."""
 
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,21 +21,6 @@ NIGHTLY_DRAWS = 3
 Variant = dict[str, int]
 
 
-def plan(contract: Contract, profile: str = "quick") -> list[Case]:
-    """Every case of `contract`. The list is the same on every machine."""
-    planner = Planner(contract, deep=profile == "nightly")
-    derived = (planner.exact(), planner.nan(), planner.ties(), planner.repeat(), planner.limits())
-    cases = [*itertools.chain(*map(planner.extra, contract.cases)), *itertools.chain(*derived)]
-    if planner.deep:
-        cases += [
-            replace(case, label=f"{case.label}-draw{draw}")
-            for draw in range(2, NIGHTLY_DRAWS + 1)
-            for case in cases
-            if case.gate in ("nan", "ties") and not case.heavy
-        ]
-    return list({case.address: case for case in cases if case.gate not in contract.waive}.values())
-
-
 class Planner:
     def __init__(self, contract: Contract, *, deep: bool = False) -> None:
         self.contract, self.deep = contract, deep
@@ -52,11 +36,32 @@ class Planner:
                 raise unknown(f"tensor argument of {self.contract.name}", name, inputs.arrays)
         return inputs.arrays
 
+    def plan(self, chips: Iterable[str] = ()) -> list[Case]:
+        """Every planned case. The list is the same on every machine."""
+        derived = (self.exact(), self.nan(), self.ties(), self.repeat(), self.limits())
+        cases = [*itertools.chain(*map(self.extra, self.contract.cases)), *itertools.chain(*derived)]
+        redrawn = [case for case in cases if self.deep and case.gate in ("nan", "ties") and not case.heavy]
+        cases += [
+            replace(case, label=f"{case.label}-draw{draw}") for draw in range(2, NIGHTLY_DRAWS + 1) for case in redrawn
+        ]
+        cases += [fitting for chip in chips for fitting in self.fitting(chip, cases)]
+        return list({case.address: case for case in cases if case.gate not in self.contract.waive}.values())
+
+    def fitting(self, chip: str, cases: list[Case]) -> Iterator[Case]:
+        """A launch depends on sizes, variants and layouts, and seldom on values."""
+        plain = [case for case in cases if case.procedure == "once" and not case.plants and not case.extra]
+        distinct = {repr((case.sizes, case.variant, case.layouts)): case for case in reversed(plain)}
+        for case in reversed(distinct.values()):
+            label = f"fits-{chip}-{case.label}"
+            yield replace(
+                case, gate="limits", label=label, procedure="fit", chip=chip, emulation="sampled", heavy=False
+            )
+
     def arrays(self, variant: Variant) -> dict[str, Array]:
         return self._arrays[self.variants.index(variant)]
 
     def case(self, gate: str, label: str, sizes: Sizes, variant: Variant, **how: Any) -> Case:
-        elements, work = self.shapes.elements(sizes), math.prod(sizes.values())
+        elements, work = self.shapes.elements(sizes), self.shapes.work(sizes)
         emulation: Emulation = "full"
         if elements > MOST_EMULATED_ELEMENTS or work > MOST_EMULATED_WORK:
             emulation = "sampled" if gate == "limits" else "none"

@@ -1,10 +1,30 @@
 """One case: a recipe for inputs and what to do with them. It holds no tensor, so it lists and travels cheaply."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Literal
 
-Procedure = Literal["once", "again", "alone", "stream", "graph", "refuse", "once or refuse"]
+Procedure = Literal["once", "again", "alone", "stream", "graph", "refuse", "once or refuse", "fit"]
 Emulation = Literal["full", "sampled", "none"]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Rows of a checkpoint's tensor, which take the place of one argument."""
+
+    file: str
+    tensor: str
+    first_row: int
+    argument: str
+
+
+@dataclass(frozen=True)
+class Window:
+    """The inputs are a part of another case's, which begins at `starts` in each dimension."""
+
+    whole: Case
+    starts: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -23,6 +43,10 @@ class Case:
     emulation: Emulation = "full"
     heavy: bool = False  # takes gigabytes, so only one such case runs at a time
     work: int = 0
+    chip: str = ""  # that procedure "fit" compiles for
+    weight: Weight | None = None
+    window: Window | None = None
+    saved: str = ""  # a file that holds the inputs
 
     @property
     def name(self) -> str:

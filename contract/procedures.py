@@ -1,5 +1,6 @@
 """What a case does with its inputs: call once, call again, call on a side stream, replay a graph, expect a refusal."""
 
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +11,7 @@ import torch
 from tf_contract import blocks
 from tf_contract.call import Bench, Call, Outputs, Refused, shares_storage
 from tf_contract.errors import Broken, NotRunHere, broken
+from tf_contract.faults import FITS_THE_CHIP
 from tf_contract.formats import is_float, widen
 from tf_contract.inputs import Inputs, build
 from tf_contract.interval import show
@@ -41,6 +43,7 @@ class Trial:
             "graph": self.graph,
             "refuse": self.refuse,
             "once or refuse": self.once_or_refuse,
+            "fit": self.fit,
         }
         procedures[self.case.procedure]()
 
@@ -107,7 +110,7 @@ class Trial:
                     continue
                 periods = {name: period for name, period in self.case.periods.items() if name != dimension}
                 case = replace(self.case, sizes=self.case.sizes | {dimension: count}, periods=periods)
-                few = build(self.inputs.contract, case, self.seed)
+                few = build(self.inputs.contract, case, self.seed, salt="/alone")
                 last = {name: _tail(self.inputs.arrays[name], array.shape) for name, array in few.arrays.items()}
                 few = replace(few, arguments=self.inputs.arguments | last)
                 outputs = Call(self.bench, few, self.poison).run()
@@ -167,6 +170,17 @@ class Trial:
             call.finish({})
         else:
             raise broken("missing refusal", "the kernel refuses what its contract says it must", "it returned a result")
+
+    def fit(self) -> None:
+        try:
+            Call(self.bench, self.inputs, self.poison).start()
+        except Refused as error:
+            # With nothing computed, a launcher's own exception may only be about the values that it finds.
+            if not re.match(r"\w*Compil|PTXASError|RuntimeError: PassManager", error.finding.detail):
+                raise NotRunHere(f"the launcher needs real results: {error.finding.detail}") from None
+            raise Broken(replace(error.finding, kind="past a limit", rule=FITS_THE_CHIP)) from None
+        if not self.bench.compiled:
+            raise NotRunHere("no Triton launch to compile")
 
     def once_or_refuse(self) -> None:
         try:

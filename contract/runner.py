@@ -1,25 +1,25 @@
-"""A run: every selected case, then every control, each in a worker."""
+"""Running single cases and controls on the workers of a pool."""
 
 import os
+import shlex
 import threading
-import time
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from tf_contract.errors import Broken, UsageError
 from tf_contract.planned import Case
 from tf_contract.pool import Lane, Pool, start_fork_server
-from tf_contract.progress import Progress
-from tf_contract.registry import Selected, select
-from tf_contract.reports.record import CaseRecord, ControlRecord, Environment, KernelRecord, Run
-from tf_contract.settings import Settings
+from tf_contract.reports.record import CaseRecord, ControlRecord, Environment, Finding, Shrunk
+from tf_contract.reports.storage import write_atomically
+from tf_contract.saved import file_for
+from tf_contract.selection import Selected, select
+from tf_contract.settings import DEFAULT_OUT, Settings
+from tf_contract.shrinking import shrink
 from tf_contract.spec import Control
-from tf_contract.targets import target_name
 
 WORKERS_PER_GPU = 12
 # After this many, more of the same would only cost time.
@@ -30,8 +30,6 @@ RED_KINDS = ("wrong result", "bad access", "past a limit", "missing refusal", "n
 
 
 class Runner:
-    """Runs single cases and controls on the lanes of a pool."""
-
     def __init__(self, pool: Pool, environment: Environment, selection: list[Selected], gpus: int) -> None:
         self.pool, self.settings, self.environment = pool, pool.settings, environment
         self.selected = {each.contract.name: each for each in selection}
@@ -76,8 +74,23 @@ class Runner:
         if record.finding and case.kernel not in lane.loaded:
             self._losses[case.kernel if record.finding.kind == "timed out" else gate] += 1
         if record.outcome in ("fail", "error"):
-            record.command = self.settings.command("--only", case.address)
+            record.command = self.settings.command("replay", case.address, "--original")
         return record
+
+    def shrunk(self, lane: Lane, case: Case, finding: Finding) -> Shrunk:
+        """Shrink a failure, and save its input in the report's folder."""
+
+        def attempt(candidate: Case) -> Finding | None:
+            return self.attempt(lane, candidate).finding
+
+        small, finding = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
+        file, out = file_for(case.address), self.settings.out
+        path = Path(out, file)
+        content, texts, script = lane.ask("export", small, case.address, finding, str(path.resolve()))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+        command = shlex.join(["tf-contract", "replay", case.address, *(["--out", out] * (out != DEFAULT_OUT))])
+        return Shrunk(small.sizes, texts, finding, file, command, script)
 
     def control(self, lane: Lane, kernel: str, control: Control, outcomes: dict[str, str]) -> ControlRecord:
         """Try a control on the cases of its gate that the real kernel passes, until one catches it."""
@@ -120,55 +133,3 @@ def open_runner(settings: Settings) -> Iterator[Runner]:
     jobs = settings.jobs or (cores if environment.device == "cpu" else max(min(cores, WORKERS_PER_GPU * gpus), gpus))
     with Pool(replace(settings, device=environment.device), jobs, gpus) as pool:
         yield Runner(pool, environment, selection, gpus)
-
-
-def run(settings: Settings, command: str, progress: Progress) -> Run:
-    """Ctrl-C ends the run early, and gives what was finished, marked as partial."""
-    started, clock = datetime.now(UTC).isoformat(timespec="seconds"), time.perf_counter()
-    with open_runner(settings) as runner:
-        record = Run(runner.environment, command, started, settings.seed, settings.profile, settings.require_all)
-        sources = dict(runner.pool.map(runner.load, runner.selected))
-        record.kernels = [_kernel_record(each, sources[name]) for name, each in runner.selected.items()]
-        try:
-            _fill_in(record, runner, progress)
-        except KeyboardInterrupt:
-            record.partial = True
-    for kernel in record.kernels:
-        selected = runner.selected[kernel.name]
-        order = {case.address: index for index, case in enumerate(selected.cases)}
-        names = [control.name for control in selected.contract.controls]
-        kernel.cases.sort(key=lambda case, order=order: order[case.address])  # type: ignore[misc]
-        kernel.controls.sort(key=lambda control, names=names: names.index(control.name))  # type: ignore[misc]
-    record.seconds = round(time.perf_counter() - clock, 2)
-    return record
-
-
-def _kernel_record(selected: Selected, source: str) -> KernelRecord:
-    contract = selected.contract
-    return KernelRecord(
-        contract.name,
-        list(contract.families),
-        target_name(contract),
-        source,
-        dict(contract.parameters),
-        dict(contract.waive),
-        contract.outside,
-        selected.narrowed,
-    )
-
-
-def _fill_in(record: Run, runner: Runner, progress: Progress) -> None:
-    kernels = {kernel.name: kernel for kernel in record.kernels}
-    whole = [each.contract for each in runner.selected.values() if not each.narrowed]
-    controls = [(contract.name, control) for contract in whole for control in contract.controls]
-    # Neighbouring cases need the same compilation, so they are kept apart lest two workers both do it.
-    cases = [case for each in runner.selected.values() for case in each.cases]
-    cases.sort(key=lambda case: zlib.crc32(case.address.encode()))
-    with progress.running(runner.environment, len(cases), len(controls)):
-        for case, result in runner.pool.map(runner.case, cases):
-            kernels[case.kernel].cases.append(result)
-            progress.advance()
-        outcomes: dict[str, str] = {case.address: case.outcome for kernel in record.kernels for case in kernel.cases}
-        for (name, _), caught in runner.pool.map(lambda lane, job: runner.control(lane, *job, outcomes), controls):
-            kernels[name].controls.append(caught)
-            progress.advance()

@@ -2,8 +2,11 @@
 
 import shlex
 from dataclasses import dataclass
+from typing import Any
 
 DEFAULT_TIMEOUT = 60.0
+DEFAULT_OUT = "tf-contract-report"
+RECORDED_OPTIONS = ("impls", "assignments", "contract_files", "chips", "tensor_files")
 
 
 @dataclass(frozen=True)
@@ -15,19 +18,30 @@ class Settings:
     impls: tuple[str, ...] = ()  # KERNEL=TARGET
     assignments: tuple[str, ...] = ()  # KERNEL.PARAMETER=VALUE
     contract_files: tuple[str, ...] = ()
+    chips: tuple[str, ...] = ()
+    tensor_files: tuple[str, ...] = ()
+    out: str = DEFAULT_OUT
     jobs: int | None = None
     require_all: bool = False
     timeout: float = DEFAULT_TIMEOUT
 
+    @property
+    def options(self) -> dict[str, list[str]]:
+        """What a record keeps, so that its cases can be run again."""
+        return {name: list(getattr(self, name)) for name in RECORDED_OPTIONS if getattr(self, name)}
+
+    @staticmethod
+    def recorded(options: dict[str, list[str]], seed: int) -> "Settings":
+        lists: dict[str, Any] = {name: tuple(options.get(name, ())) for name in RECORDED_OPTIONS}
+        return Settings(seed=seed, **lists)
+
     def command(self, *leading: str) -> str:
         """The command line that runs with these settings, after the `leading` words that say what to run."""
         words = ["tf-contract", *leading]
-        for flag, values in (("--contracts", self.contract_files), ("--impl", self.impls), ("--set", self.assignments)):
+        lists = {"--contracts": self.contract_files, "--impl": self.impls, "--set": self.assignments}
+        for flag, values in (lists | {"--chips": self.chips, "--tensors": self.tensor_files}).items():
             words += [word for value in values for word in (flag, value)]
-        for flag, value, default in (
-            ("--device", self.device, "auto"),
-            ("--profile", self.profile, "quick"),
-            ("--seed", self.seed, 0),
-        ):
-            words += [] if value == default else [flag, str(value)]
+        for name in ("device", "profile", "seed", "timeout"):
+            if getattr(self, name) != getattr(Settings, name):
+                words += [f"--{name}", str(getattr(self, name))]
         return shlex.join(words)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tf_contract.inputs import build
+from tf_contract.layouts import Shape
 from tf_contract.planned import Case
 from tf_contract.spec import Contract
 
@@ -38,10 +39,13 @@ class Shapes:
     def fitted(self, sizes: Sizes) -> Sizes:
         return {name: self.fit(name, sizes[name]) for name in self.dimensions}
 
-    def _counts(self, sizes: Sizes) -> dict[str, int]:
+    def _shapes(self, sizes: Sizes) -> dict[str, Shape]:
         inputs = build(self.contract, Case(self.contract.name, "exact", "probe", sizes), seed=0)
-        returned = {name: math.prod(output.shape) for name, output in inputs.returned().items()}
-        return {name: array.size for name, array in inputs.arrays.items()} | returned
+        returned = {name: output.shape for name, output in inputs.returned().items()}
+        return {name: array.shape for name, array in inputs.arrays.items()} | returned
+
+    def _counts(self, sizes: Sizes) -> dict[str, int]:
+        return {name: math.prod(shape) for name, shape in self._shapes(sizes).items()}
 
     @cached_property
     def _growth(self) -> dict[str, tuple[int, dict[str, int]]]:
@@ -61,8 +65,20 @@ class Shapes:
         count, powers = self._growth[tensor]
         return round(count * math.prod((sizes[name] / self.base[name]) ** power for name, power in powers.items()))
 
+    @staticmethod
+    def work(sizes: Sizes) -> int:
+        return math.prod(sizes.values())
+
+    def axes_of(self, argument: str) -> list[tuple[str, float]]:
+        """For each axis of an input, its dimension and its length for each unit of that; empty if that is unclear."""
+        shape, axes = self._shapes(self.base)[argument], []
+        doubled = {name: self._shapes(self.base | {name: 2 * length})[argument] for name, length in self.base.items()}
+        for axis, length in enumerate(shape):
+            axes += [(name, length / self.base[name]) for name in self.base if doubled[name][axis] == 2 * length]
+        return axes if len({name for name, _ in axes}) == len(axes) == len(shape) else []
+
     def cheap(self, sizes: Sizes) -> bool:
-        return self.elements(sizes) <= CHEAP_ELEMENTS and math.prod(sizes.values()) <= CHEAP_WORK
+        return self.elements(sizes) <= CHEAP_ELEMENTS and self.work(sizes) <= CHEAP_WORK
 
     def with_companions(self, fixed: Sizes, turn: int, *, rows: tuple[int, ...] = COMPANION_ROWS) -> Sizes:
         """`fixed`, with other sizes that change from turn to turn and keep the case cheap where they can."""
@@ -73,7 +89,7 @@ class Shapes:
             return self.fitted(lengths) | fixed
 
         candidates = [candidate(turn + shift) for shift in range(len(rows))]
-        return next(filter(self.cheap, candidates), min(candidates, key=lambda sizes: math.prod(sizes.values())))
+        return next(filter(self.cheap, candidates), min(candidates, key=self.work))
 
     def ladder(self, dimension: str) -> list[int]:
         """Both sides of every place where a tile or a launcher's threshold may lie."""

@@ -3,10 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
+from tf_contract.chips import CHIPS
 from tf_contract.draw import STYLES
 from tf_contract.errors import UsageError, unknown
 from tf_contract.formats import Output
@@ -136,12 +137,24 @@ class Contract:
     controls: tuple[Control, ...]
     chips: tuple[str, ...]
     needs_gpu: bool
+    weight: str | None
     folder: str = ""  # of the file that defines it, where a relative target is looked for
     outside: bool = False
 
     def multiple(self, dimension: str) -> int:
         step = self.sizes[dimension].multiple_of
         return int(self.parameters[step]) if isinstance(step, str) else step
+
+    def applied_to(
+        self, target: str | Callable[..., Any], *, name: str | None = None, **parameters: Setting
+    ) -> "Contract":
+        """The same rules for another function, as `--impl` and `--set` give them."""
+        for parameter in parameters:
+            _require(f"parameter of {self.name}", parameter, self.parameters)
+        other = replace(self, target=target, name=name or self.name, parameters={**self.parameters, **parameters})
+        _validate(other)
+        # Controls are edits of the original's source, and the chips are the ones that it serves.
+        return replace(other, folder="", controls=(), chips=(), outside=True)
 
     def extra(self, name: str) -> Extra:
         return next(extra for extra in self.cases if extra.name == name)
@@ -167,6 +180,7 @@ def contract(
     controls: Iterable[Control] = (),
     chips: Iterable[str] = (),
     needs_gpu: bool = False,
+    weight: str | None = None,
 ) -> Contract:
     """Put a kernel under contract. `docs/contracts.md` explains each argument."""
     default_name = target.rpartition(":")[2] if isinstance(target, str) else getattr(target, "__name__", "")
@@ -189,6 +203,7 @@ def contract(
         tuple(controls),
         tuple(chips),
         needs_gpu,
+        weight,
     )
     _validate(made)
     return made
@@ -208,6 +223,8 @@ def _validate(made: Contract) -> None:
         _require("gate", gate, GATES)
         if gate == "exact" or not reason.strip():
             raise UsageError(f"{made.name} cannot waive {gate}: a waiver needs a reason, and `exact` has none")
+    for chip in made.chips:
+        _require("chip", chip, CHIPS)
     for special in made.specials:
         _require("special", special, SPECIALS)
     for layout, rule in made.layouts.items():

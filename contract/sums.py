@@ -1,11 +1,11 @@
-"""What a sum of products may come to, in any order, given the accumulator that a contract declares."""
+"""What a sum or a dot product may come to, in any order, given the accumulator that a contract declares."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from tf_contract.formats import Array, FloatFormat, e4m3, fp32
-from tf_contract.interval import NAN, NOT_FINITE, Interval, around, where
+from tf_contract.interval import NAN, NO, NOT_FINITE, Interval, Operand, around, interval, where
 
 # One step of Hopper's FP8 tensor core cuts 32 products, the running sum and the result to 13 fraction bits.
 FP8_STEP = 32
@@ -31,7 +31,7 @@ def dot(
     left, right = _Factor(a, a_scale), _Factor(b, b_scale)
     addend = np.asarray(0.0 if plus is None else plus, dtype=np.float64)
     finite_addend = _finite(addend)
-    total = left.scaled @ right.scaled.T + finite_addend
+    value = left.scaled @ right.scaled.T + finite_addend
     magnitude = np.abs(left.scaled) @ np.abs(right.scaled).T + np.abs(finite_addend)
     terms = (left.scaled != 0).astype(np.float32) @ (right.scaled != 0).astype(np.float32).T
 
@@ -43,10 +43,32 @@ def dot(
     if promote_every:
         error += _fp8_run_error(left, right, terms, promote_every)
 
-    result = around(total, absolute=error)
+    result = around(value, absolute=error)
     infinite = left.has_infinity[:, None] | right.has_infinity | np.isinf(addend)
     nan = left.has_nan[:, None] | right.has_nan | np.isnan(addend)
     return where(nan, NAN, where(infinite, NOT_FINITE, result)) if (nan | infinite).any() else result
+
+
+def total(x: Operand, axis: int = -1, *, keepdims: bool = False, accumulator: FloatFormat = fp32) -> Interval:
+    """The sum along an axis, in any order, each step rounded to nearest in `accumulator`."""
+    x = interval(x).map(lambda part: part)
+    low, high = x.ends()
+
+    def along(values: Array) -> Array:
+        return np.asarray(values.sum(axis, keepdims=keepdims))
+
+    with np.errstate(all="ignore"):
+        peaks = np.maximum(np.abs(_finite(low)), np.abs(_finite(high)))
+        magnitude, steps = along(peaks), np.maximum(along(peaks != 0) - 1, 0)
+        error = magnitude * np.expm1(steps * 2.0 ** -(accumulator.fraction_bits + 1))
+        unit = np.where(low == high, lowest_bit(_finite(low)), 0.0).min(axis, keepdims=keepdims, initial=np.inf)
+        error = np.where(magnitude < unit * 2.0 ** (accumulator.fraction_bits + 1), 0.0, error)
+        # In some order, the terms of one sign alone may overflow.
+        up = along(np.maximum(high, 0)) + error > accumulator.largest
+        down = along(np.minimum(low, 0)) - error < -accumulator.largest
+        ends = np.where(down, -np.inf, along(low) - error), np.where(up, np.inf, along(high) + error)
+    only_nan = (along(np.isnan(low)) > 0) | ((along(low == np.inf) > 0) & (along(high == -np.inf) > 0))
+    return where(only_nan, NAN, Interval(*ends, (along(x.nan) > 0) | (up & down), NO))
 
 
 class _Factor:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tf_contract import controls
+from tf_contract import controls, reproducer, saved
 from tf_contract.autotuning import UnusableConfiguration
 from tf_contract.call import Bench
 from tf_contract.emulator.findings import Unsupported
@@ -22,7 +22,7 @@ from tf_contract.inputs import Inputs, build
 from tf_contract.planned import Case
 from tf_contract.procedures import Trial
 from tf_contract.registry import load_contracts
-from tf_contract.reports.record import CaseRecord, Environment
+from tf_contract.reports.record import CaseRecord, Environment, Finding
 from tf_contract.settings import Settings
 from tf_contract.spec import Contract, Control
 from tf_contract.targets import blaming, check_signature, load_kernel, source_line
@@ -49,7 +49,11 @@ class Worker:
 
     def _importing(self) -> AbstractContextManager[None]:
         """Modules often ask for the GPU as they are imported."""
-        return Session(frozenset({"undefined"}), True).active() if self.device.type == "cpu" else nullcontext()
+        return (
+            Session(skipped=frozenset({"undefined"}), in_harness=True).active()
+            if self.device.type == "cpu"
+            else nullcontext()
+        )
 
     @cached_property
     def contracts(self) -> dict[str, Contract]:
@@ -82,10 +86,18 @@ class Worker:
     def diff(self, name: str, control: str) -> str:
         return controls.diff_of(self.kernel(name), next(c for c in self.contracts[name].controls if c.name == control))
 
+    def export(self, case: Case, address: str, finding: Finding, file: str) -> tuple[bytes, dict[str, str], str]:
+        """A case's inputs as the content of a file, as text and as a script."""
+        inputs = build(self.contracts[case.kernel], case, self.settings.seed)
+        content = saved.serialize(inputs, address, self.settings)
+        return content, reproducer.as_text(inputs), reproducer.script(inputs, finding, file)
+
     def run(self, case: Case, control: str | Control | None = None) -> CaseRecord:
         started = time.perf_counter()
         record = CaseRecord(case.address, "pass", sampled=self.device.type == "cpu" and case.emulation == "sampled")
-        bench = Bench(self.kernel(case.kernel, control), self.device)
+        bench = Bench(self.kernel(case.kernel, control), self.device, compiled=record.compiled)
+        if case.chip:  # nothing runs, so the tensors may as well be the CPU's
+            bench.device, record.sampled = torch.device("cpu"), False
         try:
             inputs = build(self.contracts[case.kernel], case, self.settings.seed)
             record.inputs_hash = inputs.digest()
@@ -99,7 +111,7 @@ class Worker:
         except (MemoryError, torch.OutOfMemoryError):
             record.outcome, record.reason = "not run here", "needs more memory"
         except Unsupported as error:
-            record.outcome, record.reason = "not run here" if record.sampled else "error", str(error)
+            record.outcome, record.reason = "not run here" if case.emulation == "sampled" else "error", str(error)
         except Exception as error:
             place = users_line(error)
             record.outcome = "error"

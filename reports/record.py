@@ -58,6 +58,18 @@ class Shrunk:
 
 
 @dataclass
+class ChipUse:
+    """What a launch needs on one chip, or the most that any of several needs."""
+
+    chip: str
+    launches: int  # distinct ones compiled
+    shared_bytes: int
+    registers: int  # for each thread
+    threads: int
+    spilled_bytes: int  # for each thread
+
+
+@dataclass
 class CaseRecord:
     address: str
     outcome: Outcome
@@ -69,6 +81,7 @@ class CaseRecord:
     inputs_hash: str = ""
     seconds: float = 0.0
     shrunk: Shrunk | None = None
+    compiled: dict[str, ChipUse] = field(default_factory=dict)  # by the hash of each launch compiled for a chip
 
     @property
     def gate(self) -> str:
@@ -87,18 +100,6 @@ class ControlRecord:
 
 
 @dataclass
-class ChipUse:
-    """The most that any launch of a kernel needs on one chip."""
-
-    chip: str
-    launches: int  # distinct ones compiled
-    shared_bytes: int
-    registers: int  # for each thread
-    threads: int
-    spilled_bytes: int  # for each thread
-
-
-@dataclass
 class KernelRecord:
     name: str
     families: list[str]
@@ -110,7 +111,17 @@ class KernelRecord:
     narrowed: bool = False  # only some of its cases were selected
     cases: list[CaseRecord] = field(default_factory=list)
     controls: list[ControlRecord] = field(default_factory=list)
-    chips: list[ChipUse] = field(default_factory=list)
+
+    @property
+    def chips(self) -> list[ChipUse]:
+        by_chip: dict[str, list[ChipUse]] = {}
+        for use in {key: use for case in self.cases for key, use in case.compiled.items()}.values():
+            by_chip.setdefault(use.chip, []).append(use)
+        needs = ("shared_bytes", "registers", "threads", "spilled_bytes")
+        return [
+            ChipUse(chip, len(uses), *(max(getattr(use, need) for use in uses) for need in needs))
+            for chip, uses in by_chip.items()
+        ]
 
 
 @dataclass
@@ -130,6 +141,7 @@ class Run:
     seed: int
     profile: str
     require_all: bool = False
+    options: dict[str, list[str]] = field(default_factory=dict)  # `--impl`, `--set` and the like, as given
     partial: bool = False  # interrupted before the end
     seconds: float = 0.0
     kernels: list[KernelRecord] = field(default_factory=list)

@@ -4,13 +4,14 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import typer
 
 from tf_contract.commands import options
 from tf_contract.errors import UsageError
 from tf_contract.reports.record import Run
-from tf_contract.settings import DEFAULT_TIMEOUT, Settings
+from tf_contract.settings import DEFAULT_TIMEOUT
 
 
 def check(
@@ -19,10 +20,12 @@ def check(
     device: options.Device = options.DeviceName.auto,
     profile: options.Profile = options.ProfileName.quick,
     seed: options.Seed = 0,
-    out: options.Out = options.DEFAULT_OUT,
+    out: options.Out = options.OUT,
     impl: options.Impl = None,
     assignments: options.Set = None,
     contracts: options.Contracts = None,
+    chips: options.Chips = None,
+    tensors: options.Tensors = None,
     jobs: options.Jobs = None,
     require_all: options.RequireAll = False,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
@@ -35,21 +38,10 @@ def check(
         if sys.argv[1:2] != [context.invoked_subcommand]:
             raise UsageError(f"options go after the command: `tf-contract {context.invoked_subcommand} ...`")
         return
+    settings = options.settings_from(locals())
     from tf_contract.progress import Progress
-    from tf_contract.runner import run
+    from tf_contract.runs import run
 
-    settings = Settings(
-        only=tuple(only or ()),
-        device=device.value,
-        profile=profile.value,
-        seed=seed,
-        impls=tuple(impl or ()),
-        assignments=tuple(assignments or ()),
-        contract_files=tuple(contracts or ()),
-        jobs=jobs,
-        require_all=require_all,
-        timeout=timeout,
-    )
     require_writable(out)
     conclude(run(settings, shlex.join(["tf-contract", *sys.argv[1:]]), Progress()), out)
 
@@ -61,11 +53,16 @@ def require_writable(folder: Path) -> None:
         raise UsageError(f"cannot write the reports to {folder}: {nearest} is not a writable folder")
 
 
-def conclude(run: Run, out: Path) -> None:
-    from tf_contract.reports import terminal
+def conclude(run: Run, out: Path) -> NoReturn:
     from tf_contract.reports.folder import write_reports
-    from tf_contract.reports.verdict import verdict
 
     write_reports(run, out)
-    print("\n".join(terminal.lines(run, str(out / "index.html"))))
+    report(run, str(out / "index.html"))
+
+
+def report(run: Run, page: str = "") -> NoReturn:
+    from tf_contract.reports import terminal
+    from tf_contract.reports.verdict import verdict
+
+    print("\n".join(terminal.lines(run, page)))
     raise typer.Exit(verdict(run).status)

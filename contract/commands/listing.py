@@ -7,25 +7,22 @@ import typer
 
 from tf_contract.commands import options
 from tf_contract.reports.record import GATES
-from tf_contract.settings import Settings
 
 
 def list_kernels(
     only: options.Only = None,
     profile: options.Profile = options.ProfileName.quick,
+    seed: options.Seed = 0,
     assignments: options.Set = None,
     contracts: options.Contracts = None,
+    chips: options.Chips = None,
+    tensors: options.Tensors = None,
     cases: Annotated[bool, typer.Option("--cases", help="Print every case's address instead.")] = False,
 ) -> None:
     """List the kernels, with their families, parameters, cases and controls."""
-    from tf_contract.registry import select
+    settings = options.settings_from(locals())
+    from tf_contract.selection import select
 
-    settings = Settings(
-        only=tuple(only or ()),
-        profile=profile.value,
-        assignments=tuple(assignments or ()),
-        contract_files=tuple(contracts or ()),
-    )
     for selected in select(settings):
         contract = selected.contract
         if cases:

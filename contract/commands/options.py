@@ -1,10 +1,13 @@
 """The options that several commands share."""
 
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
+
+from tf_contract.settings import DEFAULT_OUT, Settings
 
 
 class DeviceName(StrEnum):
@@ -18,7 +21,7 @@ class ProfileName(StrEnum):
     nightly = "nightly"
 
 
-DEFAULT_OUT = Path("tf-contract-report")
+OUT = Path(DEFAULT_OUT)
 
 Only = Annotated[
     list[str] | None,
@@ -39,3 +42,27 @@ Contracts = Annotated[list[str] | None, Option(metavar="FILE", help="A Python fi
 Jobs = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Worker processes. By default, one a core.")]
 RequireAll = Annotated[bool, Option("--require-all", help="Fail if anything could not be run in full here.")]
 Timeout = Annotated[float, Option(min=0.1, metavar="SECONDS", help="After this long, a case has hung.")]
+Chips = Annotated[
+    list[str] | None,
+    Option(metavar="sm_89,sm_90", help="Also compile each launch for these chips, and check that it fits."),
+]
+Tensors = Annotated[
+    list[str] | None, Option(metavar="FILE.safetensors", help="Add cases made from a checkpoint's weights.")
+]
+
+_FIELD_OF = {"impl": "impls", "contracts": "contract_files", "tensors": "tensor_files"}
+
+
+def settings_from(arguments: dict[str, Any]) -> Settings:
+    """The settings among a command's arguments."""
+    given = {_FIELD_OF.get(name, name): value for name, value in arguments.items() if value is not None}
+    values: dict[str, Any] = {
+        field.name: tuple(value)
+        if isinstance(value, list)
+        else str(value)
+        if isinstance(value, Path | StrEnum)
+        else value
+        for field in fields(Settings)
+        if (value := given.get(field.name)) is not None
+    }
+    return Settings(**values)

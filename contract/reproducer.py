@@ -1,0 +1,99 @@
+"""Failing inputs for people: as short text, and as a stand-alone script for a bug report."""
+
+import inspect
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from tf_contract.formats import Array, bits_of, is_float, widen
+from tf_contract.inputs import Inputs
+from tf_contract.interval import show
+from tf_contract.layouts import LAYOUTS
+from tf_contract.reports.record import Finding
+from tf_contract.spec import Contract
+
+MOST_WRITTEN_OUT = 300  # elements; a larger tensor is read from the saved file
+
+_SCRIPT = """\
+{finding}
+import contextlib
+import sys
+from math import inf, nan
+
+import torch
+
+
+def place(values, shape, strides, offset):
+    for axis, length in enumerate(shape):  # a long axis repeats a block
+        values = values.index_select(axis, torch.arange(length) % max(values.shape[axis], 1))
+    span = offset + 1 + sum(max(length - 1, 0) * stride for length, stride in zip(shape, strides))
+    tensor = torch.empty(span, dtype=values.dtype, device="cuda").as_strided(shape, strides, offset)
+    rows = slice(1) if strides[:1] == (0,) else ...
+    tensor[rows].copy_(values[rows])
+    return tensor
+
+
+with contextlib.nullcontext() if torch.cuda.is_available() else __import__("tf_contract").emulate():
+{body}
+"""
+
+
+def as_text(inputs: Inputs) -> dict[str, str]:
+    texts = {name: repr(value) for name, value in inputs.arguments.items()}
+    for name, array in inputs.arrays.items():
+        layout = inputs.case.layouts.get(name, "dense")
+        head = f"{array.dtype} {list(inputs.full_shape(array.shape))}" + f", {layout}" * (layout != "dense")
+        values = np.array2string(
+            widen(array),
+            10**6,
+            separator=", ",
+            threshold=24,
+            edgeitems=2,
+            formatter={"float": lambda x: show(float(x))},
+        )
+        texts[name] = head if name in inputs.contract.writes else f"{head}: {' '.join(values.split())}"
+    return texts
+
+
+def _literal(name: str, array: Array, file: str) -> str:
+    if array.size > MOST_WRITTEN_OUT:
+        return f'__import__("safetensors.torch").torch.load_file({file!r})[{name!r}]'
+    values, dtype = widen(array), f"torch.{array.dtype}"
+    if is_float(array) and (bits_of(array)[np.isnan(values)] != bits_of(np.full(1, np.nan, array.dtype))).any():
+        bits = array.view(f"i{array.itemsize}")  # a NaN's sign or payload may be the point
+        return f"torch.tensor({bits.ravel().tolist()}, dtype=torch.{bits.dtype}).view({dtype}).reshape({array.shape})"
+    return f"torch.tensor({values.ravel().tolist()}).to({dtype}).reshape({array.shape})"
+
+
+def _importing(contract: Contract) -> tuple[list[str], str]:
+    """The lines that import the kernel, and the expression for it."""
+    if isinstance(contract.target, str):
+        module, _, function = contract.target.rpartition(":")
+        file = Path(contract.folder, module) if module.endswith(".py") else None
+    else:
+        plain = inspect.unwrap(contract.target)
+        module, function = getattr(plain, "__module__", ""), getattr(plain, "__qualname__", "kernel")
+        file = Path(plain.__code__.co_filename) if hasattr(plain, "__code__") else None
+    folder = str((file.parent if file else Path(contract.folder)).resolve())
+    module = file.stem if file else module
+    path = [] if module.startswith("tf_contract.") else [f"sys.path.insert(0, {folder!r})"]
+    return [*path, f"module = __import__({module!r}, fromlist=['*'])"], f"module.{function}"
+
+
+def script(inputs: Inputs, finding: Finding, file: str) -> str:
+    lines, kernel = _importing(inputs.contract)
+    orders = {name: order for order, name in enumerate(inputs.arrays)}
+    for name, value in inputs.arguments.items():
+        if name in orders:
+            shape = inputs.full_shape(value.shape)
+            strides, offset = LAYOUTS[inputs.case.layouts.get(name, "dense")](shape, orders[name])
+            lines.append(f"{name} = place({_literal(name, value, file)}, {shape}, {strides}, {offset})")
+        else:
+            lines.append(f"{name} = {value!r}")
+    lines.append(f"result = {kernel}({', '.join(inputs.arguments)})")
+    lines.append(f"print({', '.join(['result', *inputs.contract.writes, *inputs.contract.updates])})")
+    comment = textwrap.fill(
+        " ".join(f"{inputs.contract.name}: {finding}".split()), 110, initial_indent="# ", subsequent_indent="# "
+    )
+    return _SCRIPT.format(finding=comment, body=textwrap.indent("\n".join(lines), "    "))

@@ -1,0 +1,102 @@
+"""A whole run: every selected case, then the shrinking of failures, then every control."""
+
+import time
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from tf_contract.planned import Case
+from tf_contract.pool import Lane
+from tf_contract.progress import Progress
+from tf_contract.reports.record import CaseRecord, KernelRecord, Run, Shrunk
+from tf_contract.runner import Runner, open_runner
+from tf_contract.settings import Settings
+from tf_contract.targets import target_name
+
+SHRUNK_RULES_AT_A_GATE = 2
+
+
+def run(settings: Settings, command: str, progress: Progress) -> Run:
+    """Ctrl-C ends the run early, and gives what was finished, marked as partial."""
+    clock = time.perf_counter()
+    with open_runner(settings) as runner:
+        record = _blank_record(runner, command)
+        try:
+            _fill_in(record, runner, progress)
+        except KeyboardInterrupt:
+            record.partial = True
+    for kernel in record.kernels:
+        selected = runner.selected[kernel.name]
+        cases, controls = {each.address: each for each in kernel.cases}, {each.name: each for each in kernel.controls}
+        kernel.cases = [cases[each.address] for each in selected.cases if each.address in cases]
+        kernel.controls = [controls[each.name] for each in selected.contract.controls if each.name in controls]
+    record.seconds = round(time.perf_counter() - clock, 2)
+    return record
+
+
+def replay_case(settings: Settings, saved: Case | None = None) -> Run:
+    """Run the one selected case, or else a saved one of the selected kernel."""
+    (wanted,) = settings.only
+    impls = tuple(
+        text for text in settings.impls if text.partition("=")[0].strip().lower() == wanted.partition("/")[0].lower()
+    )
+    files = settings.tensor_files if "/weight-" in wanted else ()
+    with open_runner(replace(settings, jobs=1, impls=impls, tensor_files=files)) as runner:
+        record = _blank_record(runner, settings.command("replay"))
+        for kernel in record.kernels:
+            results = runner.pool.map(runner.case, [saved] if saved else runner.selected[kernel.name].cases)
+            kernel.cases, kernel.narrowed = [replace(result, command="") for _, result in results], True
+    return record
+
+
+def _blank_record(runner: Runner, command: str) -> Run:
+    settings, started = runner.settings, datetime.now(UTC).isoformat(timespec="seconds")
+    record = Run(
+        runner.environment, command, started, settings.seed, settings.profile, settings.require_all, settings.options
+    )
+    sources = dict(runner.pool.map(runner.load, runner.selected))
+    for name, selected in runner.selected.items():
+        contract = selected.contract
+        about = (list(contract.families), target_name(contract), sources[name], dict(contract.parameters))
+        record.kernels.append(KernelRecord(name, *about, dict(contract.waive), contract.outside, selected.narrowed))
+    return record
+
+
+def _fill_in(record: Run, runner: Runner, progress: Progress) -> None:
+    kernels = {kernel.name: kernel for kernel in record.kernels}
+    whole = [each.contract for each in runner.selected.values() if not each.narrowed]
+    controls = [(contract.name, control) for contract in whole for control in contract.controls]
+    # Neighbouring cases need the same compilation, so they are kept apart lest two workers both do it.
+    cases = [case for each in runner.selected.values() for case in each.cases]
+    cases.sort(key=lambda case: zlib.crc32(case.address.encode()))
+    results: dict[str, CaseRecord] = {}
+
+    def shrunk(lane: Lane, case: Case) -> Shrunk:
+        finding = results[case.address].finding
+        assert finding
+        return runner.shrunk(lane, case, finding)
+
+    with progress.running(runner.environment, len(cases), len(controls)):
+        for case, result in runner.pool.map(runner.case, cases):
+            results[case.address] = result
+            kernels[case.kernel].cases.append(result)
+            progress.advance()
+        for case, small in runner.pool.map(shrunk, _worth_shrinking(cases, results)):
+            results[case.address].shrunk = small
+        outcomes: dict[str, str] = {address: result.outcome for address, result in results.items()}
+        for (name, _), caught in runner.pool.map(lambda lane, job: runner.control(lane, *job, outcomes), controls):
+            kernels[name].controls.append(caught)
+            progress.advance()
+
+
+def _worth_shrinking(cases: Iterable[Case], results: dict[str, CaseRecord]) -> list[Case]:
+    """At each gate, the smallest failure of each rule. The others mostly have the same cause."""
+    chosen: dict[tuple[str, str], dict[str, Case]] = {}
+    for case in sorted(cases, key=lambda case: (case.heavy, case.work)):
+        result = results[case.address]
+        if result.outcome == "fail" and result.finding:
+            by_rule = chosen.setdefault((case.kernel, case.gate), {})
+            if len(by_rule) < SHRUNK_RULES_AT_A_GATE:
+                by_rule.setdefault(result.finding.rule, case)
+    return [case for by_rule in chosen.values() for case in by_rule.values()]
