@@ -1,6 +1,5 @@
 """A unified diff as lines to colour, with the part of a line that changed picked out."""
 
-from os.path import commonprefix
 from typing import NamedTuple
 
 
@@ -11,14 +10,18 @@ class Line(NamedTuple):
     after: str = ""
 
 
+def _shared_start(one: str, other: str) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
 def _marked(kind: str, line: str, other: str) -> Line:
-    start = 1 + len(commonprefix([line[1:], other[1:]]))
-    end = len(line) - len(commonprefix([line[start:][::-1], other[start:][::-1]]))
+    start = 1 + _shared_start(line[1:], other[1:])
+    end = len(line) - _shared_start(line[start:][::-1], other[start:][::-1])
     return Line(kind, line[:start], line[start:end], line[end:])
 
 
 def diff_lines(diff: str) -> list[Line]:
-    texts = diff.rstrip("\n").split("\n")
+    texts = diff.rstrip().split("\n")
     lines = []
     if diff.startswith("--- ") and len(texts) > 2:
         lines, texts = [Line("hunk", f"{texts[0][4:]} {texts[2]}")], texts[3:]

@@ -7,20 +7,20 @@ from tf_contract.reports.record import CaseRecord, Finding, Shrunk
 from tf_contract.reports.text import clipped, visible
 
 LONGEST_FACT = 8000
-_BITS = str.maketrans("#.", "10")
+_BITS = bytes.maketrans(b"#.", b"10")
 
 Form = Literal["text", "code", "command", "script", "file", "picture", "heading"]
 Fact = tuple[Form, str, str]  # the form, the label, the text
 
 
 def _stated(*facts: Fact) -> list[Fact]:
-    return [(form, visible(label), visible(clipped(text, LONGEST_FACT))) for form, label, text in facts if text]
+    return [(form, label, visible(clipped(text, LONGEST_FACT))) for form, label, text in facts if text]
 
 
 def _packed(picture: list[str]) -> str:
     """`rows columns bits`, the bits in hexadecimal."""
-    cells = "".join(picture)
-    if len(cells) < 2 or cells.encode(errors="replace").translate(None, b"#."):
+    cells = "".join(picture).encode(errors="replace")
+    if len(cells) < 2 or cells.translate(None, b"#."):
         return ""
     return f"{len(picture)} {len(picture[0])} {int(cells.translate(_BITS), 2):x}"
 
@@ -44,7 +44,7 @@ def _shrunk_facts(shrunk: Shrunk) -> list[Fact]:
     sizes = ", ".join(f"{name} = {size}" for name, size in shrunk.sizes.items())
     return _stated(
         ("heading", "Shrunk to", sizes or "the smallest input found"),
-        *(("code", name, text) for name, text in shrunk.inputs.items()),
+        *(("code", visible(name), text) for name, text in shrunk.inputs.items()),
         ("text", "Finding", str(shrunk.finding)),
         ("picture", "Where", _packed(shrunk.finding.picture)),
         ("file", "Input file", shrunk.file),

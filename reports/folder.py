@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tf_contract.reports.digest import Digest
 from tf_contract.reports.junit import render_junit
 from tf_contract.reports.markdown import render_markdown
 from tf_contract.reports.page import render_page
@@ -16,8 +17,9 @@ def write_reports(run: Run, folder: Path) -> None:
     stale = set(RENDERINGS)
     try:
         save(run, folder / "results.json")
+        digest = Digest(run)
         for name, render in RENDERINGS.items():
-            write_atomically(folder / name, render(run))
+            write_atomically(folder / name, render(digest))
             stale.remove(name)
     finally:
         # After a full disk or Ctrl-C, an earlier run's green page must not stand for this run.

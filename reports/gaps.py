@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tf_contract.reports.record import GATES, KernelRecord, Run
-from tf_contract.reports.standing import case_standing, gate_standing
+from tf_contract.reports.record import Run
+from tf_contract.reports.standing import case_standing
+from tf_contract.reports.tables import Row
 from tf_contract.reports.text import counted
 from tf_contract.reports.verdict import unproven
 
@@ -19,20 +20,20 @@ class Gap(NamedTuple):
     reason: str
 
 
-def kernel_gaps(run: Run, kernel: KernelRecord) -> Iterator[Gap]:
-    for gate in GATES:
-        standing = gate_standing(run, kernel, gate)
-        if standing == "unjudged":
-            yield Gap(standing, f"{kernel.name}/{gate}", "no case of this gate ran, or one could not be judged")
-        elif standing == "waived":
-            yield Gap(standing, f"{kernel.name}/{gate}", kernel.waived[gate])
+def kernel_gaps(row: Row) -> Iterator[Gap]:
+    kernel = row.kernel
+    for gate, cell in row.gates.items():
+        if cell.standing == "unjudged":
+            yield Gap(cell.standing, f"{kernel.name}/{gate}", "no case of this gate ran, or one could not be judged")
+        elif cell.standing == "waived":
+            yield Gap(cell.standing, f"{kernel.name}/{gate}", kernel.waived[gate])
     if kernel.narrowed:
         yield Gap("narrowed", kernel.name, "only some of its cases were selected, and no controls")
     if unproven(kernel):
         yield Gap("unproven", kernel.name, "no control shows that its checks can fail")
 
 
-def gaps(run: Run) -> list[Gap]:
+def gaps(run: Run, rows: list[Row]) -> list[Gap]:
     found = [Gap("partial", "the run", PARTIAL)] if run.partial else []
     if not run.kernels:
         found.append(Gap("unjudged", "the run", "it holds no kernel"))
@@ -43,7 +44,7 @@ def gaps(run: Run) -> list[Gap]:
         found += [Gap("not run", counted(count, noun), reason) for reason, count in reasons.most_common()]
     if sampled := sum(case_standing(case) == "sampled" for case in cases):
         found.append(Gap("sampled", counted(sampled, "case"), SAMPLED))
-    found += [gap for kernel in run.kernels for gap in kernel_gaps(run, kernel)]
+    found += [gap for row in rows for gap in kernel_gaps(row)]
     # One line for each word and reason, however many kernels share it.
     subjects: dict[tuple[str, str], list[str]] = {}
     for gap in found:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from tf_contract.reports.digest import Digest
 from tf_contract.reports.gaps import PARTIAL, SAMPLED, kernel_gaps
 from tf_contract.reports.record import CaseRecord, ControlRecord, KernelRecord, Run
 from tf_contract.reports.standing import case_standing
+from tf_contract.reports.tables import Row
 from tf_contract.reports.text import clipped, visible
-from tf_contract.reports.verdict import Verdict, verdict
+from tf_contract.reports.verdict import Verdict
 
 LONGEST_MESSAGE, LONGEST_TEXT = 500, 8000
 
@@ -43,10 +45,11 @@ def _control(kernel: KernelRecord, control: ControlRecord, left_out: Result) -> 
     return _Test(f"{kernel.name}.controls", name, results[control.outcome], message, control.diff)
 
 
-def _kernel_tests(run: Run, kernel: KernelRecord, left_out: Result) -> Iterator[_Test]:
+def _kernel_tests(row: Row, left_out: Result) -> Iterator[_Test]:
+    kernel = row.kernel
     yield from (_case(kernel, case, left_out) for case in kernel.cases)
     yield from (_control(kernel, control, left_out) for control in kernel.controls)
-    for gap in kernel_gaps(run, kernel):
+    for gap in kernel_gaps(row):
         result: Result = "error" if gap.word == "unjudged" else "skipped"
         yield _Test(f"{kernel.name}.contract", f"{gap.subject} is {gap.word}", result, f"{gap.word}: {gap.reason}")
 
@@ -76,11 +79,11 @@ def _add_suite(root: Element, name: str, tests: list[_Test], started: str) -> No
             result.text = visible(clipped(f"{test.message}\n{test.text}".rstrip(), LONGEST_TEXT))
 
 
-def render_junit(run: Run) -> str:
-    result = verdict(run)
+def render_junit(digest: Digest) -> str:
+    run, result = digest.run, digest.verdict
     # Status 2 means that nothing is known to have failed, even under --require-all.
     left_out: Result = "failure" if run.require_all and result.status == 1 else "skipped"
-    suites = [(kernel.name, list(_kernel_tests(run, kernel, left_out))) for kernel in run.kernels]
+    suites = [(row.kernel.name, list(_kernel_tests(row, left_out))) for row in digest.matrix]
     tests = [test for _, suite in suites for test in suite]
     if own := list(_run_tests(run, result, tests)):
         suites.append(("tf-contract", own))

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from tf_contract.reports.gaps import gaps
-from tf_contract.reports.groups import Group, groups, missed_controls
-from tf_contract.reports.record import GATES, Run
-from tf_contract.reports.tables import Cell, matrix
+from tf_contract.reports.digest import Digest
+from tf_contract.reports.groups import Group
+from tf_contract.reports.record import GATES
+from tf_contract.reports.tables import Cell
 from tf_contract.reports.text import clipped, counted, one_line, visible
-from tf_contract.reports.verdict import verdict
 
 # These keep the file within the 65,536 characters of a GitHub comment.
-MOST_ITEMS, MOST_KERNELS = 10, 60
+MOST_ITEMS, MOST_KERNELS = 10, 40
 LONGEST_SPAN, LONGEST_BLOCK = 160, 1200
 
 
@@ -52,15 +51,12 @@ def _group(group: Group) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    counts = ", ".join(f"{count:,} {word}" for word, count in cell.counts.items())
-    standing = cell.standing if cell.standing in ("pass", "caught") else f"**{cell.standing}**"
-    if list(cell.counts) == [cell.standing]:
-        return f"{standing} {cell.counts[cell.standing]:,}"
-    return f"{standing}: {counts}" if counts else standing
+    headline = cell.headline if cell.standing in ("pass", "caught") else f"**{cell.headline}**"
+    return ", ".join([headline, *(f"{count:,} {word}" for word, count in cell.others.items())])
 
 
-def _parts(run: Run) -> Iterator[str]:
-    result, found, missed, unchecked = verdict(run), groups(run), missed_controls(run), gaps(run)
+def _parts(digest: Digest) -> Iterator[str]:
+    run, result, found, missed, unchecked = digest.run, digest.verdict, digest.groups, digest.missed, digest.gaps
     yield f"## tf-contract: {result.headline}{', with gaps' if unchecked and not result.status else ''}"
     yield block(clipped(one_line(result.caveats), LONGEST_BLOCK // 2), result.summary)
     yield f"On {code(run.environment.device_name)}, seed {run.seed}: {code(run.command)}"
@@ -71,12 +67,12 @@ def _parts(run: Run) -> Iterator[str]:
         for kernel, control in missed[:MOST_ITEMS]
     ]
     yield from _section("Missed controls", controls, len(missed))
-    rows = [[code(row.kernel.name), *map(_cell, [*row.gates.values(), row.controls])] for row in matrix(run)]
+    rows = [[code(row.kernel.name), *map(_cell, [*row.gates.values(), row.controls])] for row in digest.matrix]
     table = _table([["kernel", *GATES, "controls"], *rows[:MOST_KERNELS]])
     yield from _section("Gates", [table], len(rows), MOST_KERNELS)
     items = [f"- **{gap.word}** {code(gap.subject)}: {code(gap.reason)}" for gap in unchecked[:MOST_ITEMS]]
     yield from _section("Not checked", ["\n".join(items)], len(unchecked))
 
 
-def render_markdown(run: Run) -> str:
-    return "\n\n".join(_parts(run)) + "\n"
+def render_markdown(digest: Digest) -> str:
+    return "\n\n".join(_parts(digest)) + "\n"

@@ -15,8 +15,8 @@ def case_standing(case: CaseRecord) -> str:
 
 def gate_standing(run: Run, kernel: KernelRecord, gate: str) -> str:
     state = gate_state(kernel, gate)
-    standings = {case_standing(case) for case in kernel.cases if case.gate == gate}
-    if state == "unjudged" and kernel.narrowed and not standings:
+    standings = (case_standing(case) for case in kernel.cases if case.gate == gate)
+    if state == "unjudged" and kernel.narrowed and not any(standings):
         return "not selected"
     if state != "pass":
         return state

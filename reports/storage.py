@@ -26,7 +26,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def save(run: Run, path: Path) -> None:
-    write_atomically(path, json.dumps(run, default=vars, allow_nan=False) + "\n")
+    write_atomically(path, json.dumps(run, default=vars, check_circular=False, allow_nan=False) + "\n")
 
 
 def load(path: Path) -> Run:

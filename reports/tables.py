@@ -15,6 +15,14 @@ class Cell:
     standing: str
     counts: dict[str, int]  # worst first, without zeros
 
+    @property
+    def headline(self) -> str:
+        return f"{self.counts[self.standing]:,} {self.standing}" if self.standing in self.counts else self.standing
+
+    @property
+    def others(self) -> dict[str, int]:
+        return {word: count for word, count in self.counts.items() if word != self.standing}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -39,13 +47,13 @@ def _table(kernel: KernelRecord) -> pd.DataFrame:
 
 def _controls(run: Run, kernel: KernelRecord) -> Cell:
     outcomes = Counter(control.outcome for control in kernel.controls)
-    counts = {"missed": outcomes["missed"], "not run": outcomes["not run here"], "red": outcomes["red as planted"]}
+    counts = {"missed": outcomes["missed"], "not run": outcomes["not run here"], "caught": outcomes["red as planted"]}
     if counts["missed"]:
         standing = "missed"
     elif run.partial:
         standing = "partial"
     elif kernel.controls:
-        standing = "caught" if counts["red"] else "not run"
+        standing = "caught" if counts["caught"] else "not run"
     else:
         standing = "unproven" if unproven(kernel) else "left out"
     return Cell(standing, {word: count for word, count in counts.items() if count})
@@ -73,4 +81,5 @@ def bound_used(kernel: KernelRecord) -> Bound | None:
     shares = cases.loc[cases["standing"] == "pass", "share"].dropna()
     if shares.empty:
         return None
-    return Bound(len(shares), float(shares.median()), float(shares.max()), kernel.cases[int(shares.idxmax())].address)
+    worst = kernel.cases[shares.index[int(shares.argmax())]]
+    return Bound(len(shares), float(shares.median()), float(shares.max()), worst.address)

@@ -1,16 +1,23 @@
 // The list of cases. Its filters live in the address, so every view of it is a link.
 const FIRST_ROWS = 25;
 const MORE_ROWS = 200;
+const LEFT_OUT = [["text", "Details", "Left out to keep this page small. They are in results.json."]];
 const FIELDS = ["q", "kernel", "gate", "standing"];
 const [form, list, count, more] = ["filters", "list", "count", "more"].map((id) => document.getElementById(id));
 
+function inflate(piece) {
+  const text = atob(piece);
+  const bytes = new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
 async function unpack() {
-  const bytes = Uint8Array.from(atob(document.getElementById("case-data").textContent), (char) => char.charCodeAt(0));
-  const rows = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  const [rows, ...pieces] = await Promise.all(document.getElementById("case-data").textContent.split(" ").map(inflate));
+  const facts = new Map(pieces.flat());
   const worstFirst = [...form.elements.standing.options].map((option) => option.value);
   return rows
-    .map(([address, kernel, gate, standing, group, note, share, milliseconds, facts]) => (
-      { address, kernel, gate, standing, group, note, share, milliseconds, facts }
+    .map(([address, kernel, gate, standing, group, note, share, milliseconds], index) => (
+      { address, kernel, gate, standing, group, note, share, milliseconds, facts: facts.get(index) }
     ))
     .sort((a, b) => worstFirst.indexOf(a.standing) - worstFirst.indexOf(b.standing));
 }
@@ -21,7 +28,7 @@ let matching = [];
 const hashOf = (filters) => `#${new URLSearchParams(filters).toString().replaceAll("%2F", "/")}`;
 
 function textOf(each) {
-  const said = () => each.facts.filter(([shape]) => shape === "text" || shape === "code").map((fact) => fact[2]);
+  const said = () => (each.facts ?? []).filter(([shape]) => shape === "text" || shape === "code").map((fact) => fact[2]);
   return (each.text ??= [each.address, each.standing, each.note, ...said()].join("\n").toLowerCase());
 }
 
@@ -37,7 +44,7 @@ function select(filters) {
 function detailsOf(each) {
   const link = element("a", { href: hashOf({ case: each.address }) }, "Link to this case");
   const own = [["text", "Bound used", each.share], ["text", "Took", `${each.milliseconds} ms`]];
-  const facts = [...own, ...each.facts].filter((fact) => fact[2]).map(([shape, label, text]) =>
+  const facts = [...own, ...(each.facts ?? LEFT_OUT)].filter((fact) => fact[2]).map(([shape, label, text]) =>
     element("div", { class: shape }, element("dt", {}, label), element("dd", {}, text)));
   return element("div", { class: "inside" }, element("dl", { class: "facts" }, ...facts), element("p", {}, link));
 }
