@@ -136,6 +136,7 @@ ARGMAX = tc.contract(
     returns=lambda M: {"ids": tc.int64[M] | tc.int32[M]},
     oracle=oracle,
     sizes={"M": tc.rows(model=[1, 8, 64, 1024]), "V": tc.size(model=[151936, 200064], least=1, up_to=2**18)},
+    chips=["sm_89", "sm_90", "sm_120"],
     cases=CASES,
     controls=CONTROLS,
 )

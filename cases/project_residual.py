@@ -158,6 +158,8 @@ PROJECT_RESIDUAL = tc.contract(
         "K": tc.size(model=[3072, 6144], multiple_of=GROUP, up_to=2**14),
     },
     specials=["nan", "inf", "zero"],
+    chips=["sm_89", "sm_90", "sm_120"],
+    weight="codes",
     cases=CASES,
     controls=CONTROLS,
 )

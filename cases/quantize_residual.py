@@ -136,6 +136,7 @@ QUANTIZE_RESIDUAL = tc.contract(
     oracle=oracle,
     sizes={"N": tc.rows(model=[200064]), "K": tc.size(model=[3072, 6144], multiple_of=GROUP)},
     parameters={"exact_ties": True},
+    chips=["sm_89", "sm_90", "sm_120"],
     cases=CASES,
     controls=CONTROLS,
 )

@@ -128,6 +128,7 @@ QUANTIZE_ROWS = tc.contract(
     sizes={"M": tc.rows(model=[1, 8192], isolated=True), "K": tc.size(model=[3072, 6144], up_to=2**17)},
     variants={"dtype": [tc.bf16, tc.fp16, tc.fp32]},
     parameters={"amax_floor": 1e-12, "exact_ties": True},
+    chips=["sm_89", "sm_90", "sm_120"],
     cases=CASES,
     controls=CONTROLS,
 )

@@ -180,6 +180,8 @@ SCALED_MATMUL = tc.contract(
     variants={"bias": [True, False]},
     parameters={"promote_every": 128, "multiple_of": 1},
     specials=["nan", "inf", "zero"],
+    chips=["sm_89", "sm_90", "sm_120"],
+    weight="b",
     cases=CASES,
     controls=CONTROLS,
 )

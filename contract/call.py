@@ -77,7 +77,7 @@ class Call:
         before_copying()
         for name, block in self._blocks.items():
             tensor = self.slots[name].tensor
-            if inputs.case.layouts.get(name) == "broadcast" and tensor.ndim:
+            if inputs.case.layouts.get(name) == "broadcast":
                 tensor, block = tensor[:1], block[:1]
             blocks.fill(tensor, block)
 

@@ -49,7 +49,7 @@ class Planner:
 
     def fitting(self, chip: str, cases: list[Case]) -> Iterator[Case]:
         """A launch depends on sizes, variants and layouts, and seldom on values."""
-        plain = [case for case in cases if case.procedure == "once" and not case.plants and not case.extra]
+        plain = [case for case in cases if case.procedure == "once" and case.work and not case.plants]
         distinct = {repr((case.sizes, case.variant, case.layouts)): case for case in reversed(plain)}
         for case in reversed(distinct.values()):
             label = f"fits-{chip}-{case.label}"
@@ -163,7 +163,7 @@ class Planner:
                 yield from self.laid_out(layout, aligned, first, name)
             for layout in ("far-rows", "far-columns") if wide else ("far-rows",):
                 yield from self.laid_out(layout, few, first, name)
-            if name not in self.contract.writes + self.contract.updates:
+            if array.ndim and name not in self.contract.writes + self.contract.updates:
                 yield from self.laid_out("broadcast", shapes.base, first, name)
         for layout in ("padded", "ragged", "misaligned", "transposed"):
             yield from self.laid_out(layout, few, self.variants[-1])

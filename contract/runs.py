@@ -95,7 +95,7 @@ def _worth_shrinking(cases: Iterable[Case], results: dict[str, CaseRecord]) -> l
     chosen: dict[tuple[str, str], dict[str, Case]] = {}
     for case in sorted(cases, key=lambda case: (case.heavy, case.work)):
         result = results[case.address]
-        if result.outcome == "fail" and result.finding:
+        if result.outcome == "fail" and result.finding and not case.chip:
             by_rule = chosen.setdefault((case.kernel, case.gate), {})
             if len(by_rule) < SHRUNK_RULES_AT_A_GATE:
                 by_rule.setdefault(result.finding.rule, case)

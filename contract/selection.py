@@ -76,7 +76,8 @@ def _every_case(contract: Contract, settings: Settings) -> Selected:
     deep = settings.profile == "nightly"
     chips = _listed(settings.chips)
     if deep and not chips:
-        chips = list(contract.chips) or _listed(read_project().chips) or [DEFAULT_CHIP] * (not contract.outside)
+        # A real GPU checks its own limits at every launch. The emulator has none, so it needs a chip to stand for.
+        chips = list(contract.chips) or _listed(read_project().chips) or [DEFAULT_CHIP] * (settings.device != "cuda")
     for chip in chips:
         if chip not in CHIPS:
             raise unknown("chip", chip, CHIPS)

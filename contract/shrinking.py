@@ -16,7 +16,7 @@ def shrink(
     planner: Planner, case: Case, finding: Finding, attempt: Callable[[Case], Finding | None], profile: str
 ) -> tuple[Case, Finding]:
     """The smallest case found, and its finding. Values are only ever cut away, so they stay within the contract."""
-    if case.procedure in ("refuse", "fit"):  # these depend on the exact sizes, and on no value
+    if case.procedure == "refuse":  # it depends on the exact sizes, and on no value
         return case, finding
     deadline = time.monotonic() + MOST_SECONDS[profile]
     tried: set[str] = set()
