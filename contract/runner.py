@@ -114,6 +114,8 @@ class Runner:
             return replace(record, reason=str(error))
         except Broken as error:
             return replace(record, reason=str(error.finding))
+        if not passed:
+            return replace(record, reason="the real kernel passes no case of its gate, so nothing can prove it")
         hinted = [case for case in cases if fnmatchcase(case.name, control.first)]
         if hinted and all(outcomes.get(case.address) == "not run here" for case in hinted):
             return replace(record, outcome="not run here", reason="the cases that should catch it did not run")

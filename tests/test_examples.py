@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def test_the_triton_examples_pass_from_a_project_table(cli, write):
+    files = [str(EXAMPLES / name) for name in ("softmax.py", "silu_mul_quant.py")]
+    write("pyproject.toml", f"[tool.tf-contract]\ncontracts = {files}\n")
+    run = cli()
+    assert run.status == 0, run.stdout
+    assert "2 kernels: 2 pass gates 1-4, 0 fail, 0 known findings; 6 controls: 6 red as planted" in run.summary
+
+
+def test_the_cuda_example_is_unjudged_on_the_emulator(cli):
+    run = cli("--contracts", EXAMPLES / "cuda_add_relu.py", "--device", "cpu")
+    assert run.status == 2
+    assert run.cases() == run.cases("not run here")
+
+
+@pytest.mark.gpu
+def test_the_cuda_example_passes_on_a_gpu(cli):
+    run = cli("--contracts", EXAMPLES / "cuda_add_relu.py", "--device", "cuda", "--require-all")
+    assert run.status == 0, run.stdout
+    assert "4 controls: 4 red as planted" in run.summary
+
+
+def test_an_installed_package_offers_contracts_through_an_entry_point(cli, write, tmp_path, monkeypatch):
+    write("site/my_checks.py", (EXAMPLES / "softmax.py").read_text())
+    write("site/my_checks-1.dist-info/METADATA", "Name: my-checks\nVersion: 1\n")
+    write("site/my_checks-1.dist-info/entry_points.txt", "[tf_contract.contracts]\nmine = my_checks\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
+    kernels = [line.split()[0] for line in cli("list").stdout.splitlines() if line[0] != " "]
+    assert {"softmax", "argmax"} <= set(kernels)

@@ -1,0 +1,80 @@
+"""A failure comes back small, saved, and ready to run again."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from tf_contract.cases import PROJECT_RESIDUAL
+from tf_contract.inputs import build
+from tf_contract.planned import Case, Window
+from tf_contract.saved import open_saved
+
+OPS = """
+import os
+import torch
+
+def swallows_nan(logits):
+    return logits.nan_to_num(-torch.inf).argmax(1)
+
+def dies_on_wide_rows(logits):
+    if logits.shape[1] > 100:
+        os.abort()
+    return logits.argmax(1)
+
+def right(logits):
+    return logits.argmax(1)
+"""
+
+
+def test_a_swallowed_nan_comes_back_as_a_few_elements(cli, write, tmp_path):
+    write("ops.py", OPS)
+    run = cli("--impl", "argmax=ops.py:swallows_nan", "--only", "argmax/nan/nan-in*")
+    (case,) = run.cases("fail")
+    shrunk = case["shrunk"]
+    logits = safetensors.torch.load_file(tmp_path / "tf-contract-report" / shrunk["file"])["logits"]
+    assert logits.shape[0] == 1
+    assert logits.shape[1] <= 4
+    assert logits.isnan().any()
+
+    replayed = cli(*shlex.split(shrunk["command"])[1:])
+    assert replayed.status == 1
+    assert f"ids[0] is {shrunk['finding']['got']}, accepted: {shrunk['finding']['accepted']}" in replayed.stdout
+    assert cli(*shlex.split(case["command"])[1:]).status == 1
+    assert cli("replay", case["address"], "--impl", "argmax=ops.py:right").status == 0
+    assert run.cases("fail") == [case]  # replaying leaves the report alone
+
+    script = write("elsewhere/report.py", shrunk["script"])
+    printed = subprocess.run([sys.executable, script], cwd=script.parent, capture_output=True, text=True, check=True)
+    assert printed.stdout.startswith(f"tensor([{shrunk['finding']['got']}]")
+
+
+def test_a_crash_shrinks_too(cli, write):
+    write("ops.py", OPS)
+    run = cli("--impl", "argmax=ops.py:dies_on_wide_rows", "--only", "argmax/exact/normal-M19-V300")
+    (case,) = run.cases("fail")
+    assert case["shrunk"]["sizes"]["M"] == 1
+    assert 100 < case["shrunk"]["sizes"]["V"] < 300
+    assert "SIGABRT" in case["shrunk"]["finding"]["detail"]
+
+
+def test_a_window_cuts_every_tensor_at_the_same_place():
+    whole = Case("project_residual", "exact", "normal", {"M": 5, "N": 5, "K": 512})
+    part = Case(
+        "project_residual", "exact", "normal", {"M": 5, "N": 2, "K": 128}, window=Window(whole, {"N": 3, "K": 256})
+    )
+    before, after = (build(PROJECT_RESIDUAL, case, seed=0).arguments for case in (whole, part))
+    np.testing.assert_array_equal(after["x"], before["x"][:, 256:384])
+    np.testing.assert_array_equal(after["residual"], before["residual"][3:, 128:192])
+    np.testing.assert_array_equal(after["residual_scales"], before["residual_scales"][3:, 2:3])
+
+
+def test_an_input_saved_in_format_1_still_opens():
+    from tf_contract.cases import ARGMAX
+
+    saved = open_saved(Path(__file__).parent / "stored" / "failure-format-1.safetensors")
+    assert saved.settings.impls == ("argmax=ops.py:swallows_nan",)
+    assert np.isnan(build(ARGMAX, saved.case, seed=0).arguments["logits"]).any()
