@@ -39,11 +39,6 @@ class Interceptor(TorchDispatchMode):
         raise NotImplementedError
 
 
-def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    """The whole storage under `tensor`."""
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
-
 def arguments_of(func: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
     """Each parameter of an operation's schema, with its value."""
     for position, parameter in enumerate(func._schema.arguments):

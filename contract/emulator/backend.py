@@ -1,5 +1,6 @@
 """A Triton backend that stops at the first IR, and a driver that hands each launch to the emulator."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,11 +13,13 @@ from triton._C import libtriton
 from triton.backends import Backend, backends
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
+from triton.runtime.autotuner import Autotuner
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tf_contract.emulator.findings import Unsupported
 from tf_contract.emulator.ir import Module, parse
 from tf_contract.emulator.machine import prepare
+from tf_contract.emulator.patching import replaced
 
 H100 = GPUTarget("cuda", 90, 32)
 MULTIPROCESSORS = 132
@@ -49,7 +52,7 @@ class EmulatorBackend(CUDABackend):
             hoisting = libtriton.ir.pass_manager(module.context)
             libtriton.passes.common.add_licm(hoisting)  # half of a typical loop's operations never change
             hoisting.run(module, "hoist")
-            metadata.update(name=module.get_entry_func_name(), shared=0)
+            metadata.update(name=module.get_entry_func_name(), shared=1)  # not 0: launchers divide by it
             return module
 
         stages["ttir"] = make_ttir
@@ -58,7 +61,7 @@ class EmulatorBackend(CUDABackend):
         return ()
 
     def hash(self) -> str:
-        return "tf-contract-emulator-2"
+        return "tf-contract-emulator-3"
 
 
 @lru_cache(maxsize=512)
@@ -68,7 +71,7 @@ def module_of(text: bytes, file: str) -> Module:
 
 class EmulatorDriver:
     utils = SimpleNamespace(
-        load_binary=lambda name, text, shared, device: (name, text, 0, 0, 1024),
+        load_binary=lambda name, text, shared, device: (name, text, 32, 0, 1024),
         unload_module=lambda module: None,
         get_device_properties=lambda device: {
             "max_shared_mem": SHARED_MEMORY,
@@ -134,15 +137,26 @@ def flat_arguments(source: Any, arguments: tuple[Any, ...]) -> Iterator[tuple[st
         yield from flatten(name, kind, value)
 
 
+def _untimed(real_run: Callable[..., Any]) -> Callable[..., Any]:
+    """`Autotuner.run`, such that no choice made without a clock is kept for a real GPU."""
+    choices: dict[Any, dict[Any, Any]] = defaultdict(dict)
+
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        with replaced(vars(tuner), cache=choices[tuner], do_bench=run_once, cache_results=False):
+            return real_run(tuner, *args, **kwargs)
+
+    return run
+
+
 @contextmanager
 def installed(on_launch: OnLaunch) -> Iterator[None]:
-    config = triton.runtime.driver
-    # `active` would look for a real GPU, and there may be none.
-    real_backend, real_driver = backends["nvidia"], config._active
-    backends["nvidia"] = Backend(EmulatorBackend, real_backend.driver)
-    config.set_active(EmulatorDriver(on_launch))
+    real_run = Autotuner.run
+    Autotuner.run = _untimed(real_run)
     try:
-        yield
+        with (
+            replaced(backends, nvidia=Backend(EmulatorBackend, backends["nvidia"].driver)),
+            replaced(vars(triton.runtime.driver), _active=EmulatorDriver(on_launch)),
+        ):
+            yield
     finally:
-        backends["nvidia"] = real_backend
-        config.set_active(real_driver)
+        Autotuner.run = real_run

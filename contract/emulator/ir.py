@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import ml_dtypes
 import numpy as np
@@ -20,6 +20,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "f8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
     "f8E5M2": np.dtype(ml_dtypes.float8_e5m2),
 }
+
+Use = Literal["load", "store", "atomic"]
+USES: tuple[Use, ...] = get_args(Use)
 
 _VALUE = r"%[\w.$-]+(?:#\d+)?"
 _OPERATION = re.compile(r'(?:(%[^=]*) = )?"?([a-z_]+(?:\.\w+)+)"?(.*)')
@@ -51,10 +54,30 @@ class Op:
         found = re.search(rf'\b{name} = "?([\w.-]+)', self.text)
         return found[1] if found else default
 
-    @property
+    @cached_property
     def keyword(self) -> str:
         """The word after the name, such as a comparison's predicate."""
         return self.text.split()[0].rstrip(",")
+
+    @cached_property
+    def axis(self) -> int:
+        """As an axis of the emulator's arrays, whose first is the program."""
+        return int(self.attribute("axis")) + 1
+
+    @cached_property
+    def is_volatile(self) -> bool:
+        return self.attribute("isVolatile") == "true"
+
+    @cached_property
+    def listens(self) -> bool:
+        """Whether this, or something inside it, lets a program learn what another did."""
+        return any(
+            op.is_volatile or (op.name.startswith("tt.atomic") and op.results[0] not in op.dead) for op in self.walk()
+        )
+
+    @cached_property
+    def may_wait(self) -> bool:
+        return self.listens or any(op.name == "tt.call" for op in self.walk())
 
     @cached_property
     def captured(self) -> set[str]:
@@ -98,12 +121,22 @@ class Module:
 
     @cached_property
     def synchronizes(self) -> bool:
-        """Whether a program uses what an atomic returns, and so may take a lock or wait for another."""
-        return any(op.results[0] not in op.dead for op in self.atomics)
+        """Whether a program may take a lock or wait for another."""
+        return any(function.listens for function in self.functions.values())
 
     @cached_property
-    def parameters_by_use(self) -> dict[str, set[int]]:
-        """For loads, stores and atomics, the parameters that their addresses may come from."""
+    def may_depend_on_order(self) -> bool:
+        """Without a race. Integer updates of one kind give the same in any order."""
+        kinds = {op.keyword for op in self.atomics}
+        return self.synchronizes or len(kinds) > 1 or bool(kinds & {"fadd", "exch"}) or "tt.atomic_cas" in self.names
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {op.name for op in self.ops}
+
+    @cached_property
+    def uses_of_parameters(self) -> list[set[Use]]:
+        """For each parameter, the kinds of access whose addresses may come from it."""
         parameters = self.entry.regions[0][0].arguments
         sources: dict[str, set[str]] = {}
         for op in self.ops:
@@ -114,12 +147,14 @@ class Module:
         traceable = len(self.functions) == 1 and not any(
             op.name == "tt.int_to_ptr" or (op.name.startswith("cf.") and "(" in op.text) for op in self.ops
         )
-        uses = {}
-        for use in ("tt.load", "tt.store", "tt.atomic"):
-            reached = {op.operands[0] for op in self.ops if op.name.startswith(use)}
+        uses: list[set[Use]] = [set() for _ in parameters]
+        for use in USES:
+            reached = {op.operands[0] for op in self.ops if op.name.startswith(f"tt.{use}")}
             while more := {source for name in reached for source in sources.get(name, ())} - reached:
                 reached |= more
-            uses[use] = {index for index, name in enumerate(parameters) if name in reached or not traceable}
+            for name, kinds in zip(parameters, uses, strict=True):
+                if name in reached or (reached and not traceable):
+                    kinds.add(use)
         return uses
 
 

@@ -10,13 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tf_contract.emulator import memory, reductions
+from tf_contract.emulator import atomics, memory, reductions
 from tf_contract.emulator.elementwise import FACTORIES, FUNCTIONS
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.floats import widen
 from tf_contract.emulator.ir import Block, Module, Op, callee, successors
 from tf_contract.emulator.rearranging import REARRANGEMENTS
-from tf_contract.emulator.values import Pointer, Undefined, Value, causes_of, data_of, merge, take, with_causes
+from tf_contract.emulator.values import (
+    Pointer,
+    Undefined,
+    Value,
+    causes_of,
+    data_of,
+    merge,
+    spelt_out,
+    take,
+    with_causes,
+)
 from tf_contract.formats import Array, is_float
 
 if TYPE_CHECKING:
@@ -34,17 +44,12 @@ class Batch:
     programs: Array  # linear ids
     values: dict[str, Value] = field(default_factory=dict)
 
-    @property
-    def tags(self) -> Array:
-        """Program ids that are never zero, for the records of who touched what."""
-        return (self.programs + 1).astype(np.int32)
-
     def only(self, chosen: Array, names: Iterable[str]) -> Batch:
         return Batch(self.launch, self.programs[chosen], {name: take(self.values[name], chosen) for name in names})
 
     def defined(self, op: Op, value: Value, use: str) -> Any:
         if isinstance(value, Undefined):
-            cause = self.launch.session.causes[int(value.causes.max())]
+            cause = self.launch.session.causes.descriptions[int(value.causes.max())]
             raise EmulatorFinding("undefined", f"an undefined value {use}: it comes from {cause}", op.source)
         return value
 
@@ -75,7 +80,7 @@ class Batch:
 
     def branch(self, op: Op, condition: Value, names: Iterable[str], *paths: Callable[[Batch], Values]) -> list[Value]:
         taken = self.defined(op, condition, "decides a branch")
-        if taken.all() or not taken.any():
+        if np.count_nonzero(taken) in (0, len(taken)):
             return list(paths[0 if taken[0] else 1](self))
         sides = zip((np.flatnonzero(taken), np.flatnonzero(~taken)), paths, strict=True)
         return merge([(chosen, path(self.only(chosen, names))) for chosen, path in sides])
@@ -89,9 +94,9 @@ class Batch:
         while True:
             condition, *state = test(batch, state)
             going = batch.defined(op, condition, "decides whether a loop goes on")
-            if not going.any():
+            if not (count := np.count_nonzero(going)):
                 return merge([*finished, (places, state)]) if finished else state
-            if not going.all():
+            if count < len(going):
                 done, kept = np.flatnonzero(~going), np.flatnonzero(going)
                 finished.append((places[done], [take(value, done) for value in state]))
                 batch, places, state = batch.only(kept, op.captured), places[kept], [take(v, kept) for v in state]
@@ -103,13 +108,13 @@ class Batch:
         shape = arrays[0].shape
         if op.captured:
             shape = (len(self.programs), *shape[1:])
-        flat = [np.broadcast_to(array, shape).reshape(-1) for array in arrays]
+        flat = [spelt_out(array, shape).reshape(-1) for array in arrays]
         # Each element stands in for a program, so that branches in the combiner work as they do anywhere.
         if op.captured:
             batch = self.only(np.arange(len(flat[0])) // (len(flat[0]) // shape[0]), op.captured)
         else:
             batch = Batch(self.launch, np.broadcast_to(self.programs[0], flat[0].shape))
-        return [np.broadcast_to(data_of(x), flat[0].shape).reshape(shape) for x in batch.run(op.regions[0], flat)]
+        return [spelt_out(data_of(x), flat[0].shape).reshape(shape) for x in batch.run(op.regions[0], flat)]
 
 
 def _if(batch: Batch, op: Op, condition: Value) -> list[Value]:
@@ -146,15 +151,15 @@ def _call(batch: Batch, op: Op, *arguments: Value) -> list[Value]:
 
 
 def _program_id(batch: Batch, op: Op) -> Array:
-    ids = batch.launch.coordinates(batch.programs)["xyz".index(op.keyword)].astype(np.int32)
-    return ids[:1] if (ids == ids[0]).all() else ids
+    ids = batch.launch.coordinate(batch.programs, "xyz".index(op.keyword)).astype(np.int32)
+    return ids if ids[0] != ids[-1] or np.count_nonzero(ids != ids[0]) else ids[:1]
 
 
 def _print(batch: Batch, op: Op, *values: Value) -> None:
     arrays = [value.addresses() if isinstance(value, Pointer) else value for value in map(data_of, values)]
-    for index, tag in enumerate(batch.tags):
+    for index, program in enumerate(batch.programs if batch.launch.first_pass else ()):
         mine = [(widen(x) if is_float(x) else x)[index % len(x)] for x in arrays]
-        print(batch.launch.program_name(int(tag)), op.text.split('"')[1].strip(), *mine)
+        print(batch.launch.program_name(program), op.text.split('"')[1].strip(), *mine)
 
 
 def _assert(batch: Batch, op: Op, condition: Value) -> None:
@@ -175,8 +180,8 @@ _WITH_BATCH: dict[str, Callable[..., Any]] = {
     "tt.get_num_programs": lambda batch, op: np.array([batch.launch.grid["xyz".index(op.keyword)]], np.int32),
     "tt.load": memory.load,
     "tt.store": memory.store,
-    "tt.atomic_rmw": memory.atomic_rmw,
-    "tt.atomic_cas": memory.atomic_cas,
+    "tt.atomic_rmw": atomics.read_modify_write,
+    "tt.atomic_cas": atomics.compare_and_swap,
     "tt.reduce": reductions.reduce,
     "tt.scan": reductions.scan,
     "tt.map_elementwise": reductions.map_elementwise,
@@ -225,5 +230,8 @@ def prepare(module: Module) -> Module:
     """Give each operation its function, or say which one cannot be run."""
     for op in module.ops:
         if not _TERMINATOR.fullmatch(op.name):
-            op.run = _runner(op)
+            try:
+                op.run = _runner(op)
+            except Unsupported as error:  # a constant has no line of its own
+                raise Unsupported(error.message, error.source or module.entry.source) from None
     return module

@@ -1,14 +1,20 @@
 """Making CPU tensors and `torch.cuda` answer as an H100 would, so that launchers written for CUDA run unchanged."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
+from weakref import WeakSet
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 
 from tf_contract.emulator.backend import MULTIPROCESSORS, SHARED_MEMORY
+from tf_contract.emulator.findings import Unsupported
+from tf_contract.emulator.patching import replaced
 
 DEVICE = torch.device("cuda", 0)
 CPU = torch.device("cpu")
@@ -45,10 +51,12 @@ class Ordering:
     def __exit__(self, *_: object) -> None:
         pass
 
+    def elapsed_time(self, end: Any) -> NoReturn:
+        raise Unsupported("the emulator cannot time a kernel")
 
-class _OnDevice(nullcontext[None]):
-    def __init__(self, device: Any = None) -> None:
-        super().__init__()
+
+def _graph(*_: Any, **__: Any) -> NoReturn:
+    raise Unsupported("the emulator cannot capture a CUDA graph")
 
 
 def _always(answer: Any) -> Callable[..., Any]:
@@ -65,10 +73,41 @@ _TORCH_CUDA: dict[str, Any] = {
     "is_bf16_supported": _always(True),
     "is_current_stream_capturing": _always(False),
     "mem_get_info": _always((PROPERTIES.total_memory,) * 2),
-    **dict.fromkeys(("set_device", "synchronize", "empty_cache", "init"), _always(None)),
-    **dict.fromkeys(("device", "device_of", "stream"), _OnDevice),
+    **dict.fromkeys(("set_device", "synchronize", "empty_cache", "init", "set_stream"), _always(None)),
+    **dict.fromkeys(("manual_seed", "manual_seed_all", "reset_peak_memory_stats"), _always(None)),
+    **dict.fromkeys(("CUDAGraph", "graph"), _graph),
+    "get_rng_state": lambda device=None: torch.get_rng_state(),
+    "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+    **dict.fromkeys(("device", "device_of", "stream"), _always(nullcontext())),
     **dict.fromkeys(("Stream", "Event", "current_stream", "default_stream"), Ordering),
 }
+_now = {"pretending": False}
+
+
+def _stand_in(real: Any, fake: Any) -> Any:
+    """A module that is first imported meanwhile may keep this, so at any other time it must act as `real`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (fake if _now["pretending"] else real)(*args, **kwargs)
+
+    if not isinstance(real, type):
+        return wraps(real)(call)
+
+    class StandIn(type(real)):  # type: ignore[misc]
+        __call__ = staticmethod(call)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, real) or type(instance) is fake
+
+    return StandIn(real.__name__, (real,), {})
+
+
+def _generator(device: Any = CPU) -> torch.Generator:
+    return torch._C.Generator(CPU if _names_cuda(device) else device)
+
+
+_STAND_INS = {name: _stand_in(getattr(torch.cuda, name), fake) for name, fake in _TORCH_CUDA.items()}
+_GENERATOR = _stand_in(torch.Generator, _generator)
 _ANSWERS: dict[Any, Any] = {
     torch.Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     torch.Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
@@ -78,38 +117,82 @@ _ANSWERS: dict[Any, Any] = {
 }
 
 
-def _names_cuda(value: Any) -> bool:
-    return value.type == "cuda" if isinstance(value, torch.device) else isinstance(value, str) and value[:4] == "cuda"
+def _type_of(device: Any) -> str:
+    if type(device) is int:
+        return "cuda"
+    return device.type if isinstance(device, torch.device) else device.partition(":")[0] if type(device) is str else ""
 
 
-class _CudaTensors(TorchFunctionMode):
-    def __init__(self, on_address_taken: Callable[[torch.Tensor], None]) -> None:
+def _names_cuda(device: Any) -> bool:
+    return _type_of(device) == "cuda"
+
+
+class CudaTensors(TorchFunctionMode):
+    def __init__(self, on_address_taken: Callable[[torch.Tensor], None], *, moves_copy: bool) -> None:
         super().__init__()
-        self.on_address_taken = on_address_taken
+        self.on_address_taken, self.moves_copy = on_address_taken, moves_copy
+        self._on_device: WeakSet[torch.UntypedStorage] = WeakSet()  # what was made there or moved there
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _ANSWERS and args[0].is_cpu:
             return _ANSWERS[func]
+        kwargs = {name: value for name, value in kwargs.items() if name != "pin_memory"} if kwargs else {}
         if func is torch.Tensor.data_ptr:
             self.on_address_taken(args[0])
-        elif func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
+        elif func is torch.Tensor.pin_memory:
             return args[0]
-        elif func is torch.Tensor.to or func is torch._C._nn._parse_to:
-            args = [CPU if _names_cuda(value) else value for value in args]
-        if not kwargs:
-            return func(*args)
-        if _names_cuda(kwargs.get("device")) or type(kwargs.get("device")) is int:
-            kwargs = {**kwargs, "device": CPU}
-        return func(*args, **{name: value for name, value in kwargs.items() if name != "pin_memory"})
+        elif func is torch.Tensor.cuda or func is torch.Tensor.cpu:
+            return self._moved(args[0], args[0], func.__name__)
+        elif func is torch.Tensor.to:
+            return self._to(args, kwargs)
+        device = kwargs.get("device")
+        if device is None and _device.CURRENT_DEVICE and func in _device._device_constructors():
+            device = _device.CURRENT_DEVICE
+        if not _names_cuda(device) or func is torch.device:
+            return func(*args, **kwargs)
+        return self._placed(func(*args, **kwargs | {"device": CPU}))
+
+    def _to(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        device = next((value for value in (*args, kwargs.get("device")) if _type_of(value)), None)
+        if _names_cuda(device):
+            args = [CPU if value is device else value for value in args]
+            kwargs |= {"device": CPU} if "device" in kwargs else {}
+        result = torch.Tensor.to(*args, **kwargs)
+        # A tensor's own `.device` says nothing of where it was.
+        return result if device is None or device is DEVICE else self._moved(args[0], result, _type_of(device))
+
+    def _moved(self, tensor: torch.Tensor, result: torch.Tensor, to: str) -> torch.Tensor:
+        """A move between host and device makes a copy, which a later change in place must not reach."""
+        if self.moves_copy and result is tensor and (to == "cpu" or tensor.untyped_storage() not in self._on_device):
+            result = tensor.clone()
+        return self._placed(result) if to == "cuda" else result
+
+    def _placed(self, result: Any) -> Any:
+        if self.moves_copy and isinstance(result, torch.Tensor) and result.layout == torch.strided:
+            self._on_device.add(result.untyped_storage())
+        return result
 
 
 @contextmanager
-def pretending(on_address_taken: Callable[[torch.Tensor], None]) -> Iterator[None]:
-    namespace = vars(torch.cuda)
-    real = {name: namespace[name] for name in _TORCH_CUDA}
-    namespace.update(_TORCH_CUDA)
+def pretending(mode: CudaTensors) -> Iterator[None]:
+    real_backward = vars(torch.autograd)["_engine_run_backward"]
+
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        with mode:  # torch sets a mode aside while it handles a call, `backward` included
+            return real_backward(*args, **kwargs)
+
     try:
-        with _CudaTensors(on_address_taken):
+        with (
+            replaced(_now, pretending=True),
+            replaced(vars(torch.cuda), **_STAND_INS),
+            replaced(vars(torch), Generator=_GENERATOR),
+            replaced(vars(torch.autograd), _engine_run_backward=backward),
+            mode,
+        ):
             yield
     finally:
-        namespace.update(real)
+        # torch.compile lists torch's functions once, and may have listed the stand-ins.
+        rules = sys.modules.get("torch._dynamo.trace_rules")
+        listed = rules and rules.get_torch_obj_rule_map.cache_info().currsize and rules.get_torch_obj_rule_map()
+        if rules and listed and _STAND_INS["is_available"] in listed:
+            rules.clear_lru_cache()

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tf_contract.emulator.ir import Op
-from tf_contract.emulator.values import Value, causes_of, combine, data_of, expanded, with_causes
+from tf_contract.emulator.values import Value, causes_of, combine, data_of, expanded, worst_of
 from tf_contract.formats import Array, bits_of
 
 
 def _moving(factory: Callable[[Op], Callable[..., Array]]) -> Callable[[Op], Callable[..., Value]]:
     def make(op: Op) -> Callable[..., Value]:
         move = factory(op)
-        return lambda *values: move(*values) if all(type(v) is np.ndarray for v in values) else combine(move, *values)
+        if len(op.operands) == 1:
+            return lambda value: move(value) if type(value) is np.ndarray else combine(move, value)
+        return partial(combine, move)
 
     return make
 
@@ -24,7 +27,7 @@ def _splat(op: Op) -> Callable[[Array], Array]:
 
 
 def _expand_dims(op: Op) -> Callable[[Array], Array]:
-    index = (*(slice(None),) * (int(op.attribute("axis")) + 1), None)
+    index = (*(slice(None),) * op.axis, None)
     return lambda x: x[index]
 
 
@@ -52,12 +55,12 @@ def _split(op: Op) -> Callable[[Value], list[Value]]:
 
 
 def _gather(op: Op) -> Callable[[Value, Value], Value]:
-    axis, shape = int(op.attribute("axis")) + 1, op.types[0].shape
+    axis, shape = op.axis, op.types[0].shape
 
     def gather(source: Value, indices: Value) -> Value:
         places = data_of(indices) % shape[axis - 1]
         picked = combine(lambda x: np.take_along_axis(expanded(x, shape), places, axis), source)
-        return with_causes(data_of(picked), np.maximum(causes_of(picked), causes_of(indices)))
+        return worst_of(data_of(picked), [causes_of(picked), causes_of(indices)])
 
     return gather
 
@@ -74,9 +77,7 @@ def _select(condition: Value, then: Value, otherwise: Value) -> Value:
     if isinstance(condition, np.ndarray):
         return picked
     doubt, causes = causes_of(condition), causes_of(picked)
-    return with_causes(
-        data_of(picked), np.maximum(doubt.reshape(*doubt.shape, *(1,) * (causes.ndim - doubt.ndim)), causes)
-    )
+    return worst_of(data_of(picked), [doubt.reshape(*doubt.shape, *(1,) * (causes.ndim - doubt.ndim)), causes])
 
 
 def _make_range(op: Op) -> Callable[[], Array]:

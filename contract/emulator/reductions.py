@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,55 +13,88 @@ import numpy as np
 from tf_contract.emulator import tensorcore
 from tf_contract.emulator.floats import has_doubtful_zero
 from tf_contract.emulator.ir import Op
-from tf_contract.emulator.values import Undefined, Value, causes_of, data_of, expanded, with_causes
+from tf_contract.emulator.values import Undefined, Value, causes_of, data_of, expanded, with_causes, worst_of
 from tf_contract.formats import Array
 
 if TYPE_CHECKING:
     from tf_contract.emulator.machine import Batch
 
 _UFUNCS: dict[str, np.ufunc] = {
-    "arith.addf": np.add,
-    "arith.addi": np.add,
-    "arith.maxnumf": np.fmax,
-    "arith.minnumf": np.fmin,
-    "arith.maximumf": np.maximum,
-    "arith.minimumf": np.minimum,
-    "arith.maxsi": np.maximum,
-    "arith.minsi": np.minimum,
-    "arith.andi": np.bitwise_and,
-    "arith.ori": np.bitwise_or,
-    "arith.xori": np.bitwise_xor,
+    "addf": np.add,
+    "addi": np.add,
+    "maxnumf": np.fmax,
+    "minnumf": np.fmin,
+    "maximumf": np.maximum,
+    "minimumf": np.minimum,
+    "maxsi": np.maximum,
+    "minsi": np.minimum,
+    "andi": np.bitwise_and,
+    "ori": np.bitwise_or,
+    "xori": np.bitwise_xor,
 }
+# The combiners of `tl.argmax` and `tl.argmin`, as `_formula` spells them, with the comparison left open.
+_PICKS_FIRST = re.compile(
+    r"select\((?P<wins>ori\(cmp[fi] [os](?P<relation>gt|lt)\(0,2\),"
+    r"andi\(cmp[fi] o?eq\(0,2\),cmpi slt\(1,3\)\)\)),0,2\) "
+    r"select\((?P=wins),1,3\)"
+)
+Shortcut = Callable[[int, Sequence[Array]], list[Array] | None]
 
 
-def _ufunc_of(op: Op) -> np.ufunc | None:
-    """NumPy's own version of the combiner, if that is a single plain operation."""
+def _formula(op: Op) -> str:
+    """What a combiner returns, in terms of the positions of its arguments."""
     block = op.regions[0][0]
-    plain = len(block.ops) == 2 and sorted(block.ops[0].operands) == sorted(block.arguments)
-    return _UFUNCS.get(block.ops[0].name) if plain and op.types[0].dtype.itemsize >= 4 else None
+    terms = {name: str(position) for position, name in enumerate(block.arguments)}
+    for step in block.ops[:-1]:
+        name = step.name.removeprefix("arith.") + (f" {step.keyword}" if ".cmp" in step.name else "")
+        term = f"{name}({','.join(terms.get(operand, '?') for operand in step.operands)})"
+        terms |= dict.fromkeys(step.results, term[:200])
+    return " ".join(terms.get(name, "?") for name in block.ops[-1].operands)
 
 
-def _operands(op: Op, values: Sequence[Value]) -> tuple[int, list[Array]]:
-    arrays = np.broadcast_arrays(*(expanded(data_of(value), op.types[0].shape) for value in values))
-    return int(op.attribute("axis")) + 1, list(arrays)
+def _by_ufunc(ufunc: np.ufunc, axis: int, arrays: Sequence[Array]) -> list[Array] | None:
+    result = ufunc.reduce(arrays[0], axis, dtype=arrays[0].dtype)
+    picks = ufunc is not np.add and result.dtype.kind == "f"
+    return None if picks and has_doubtful_zero(result, ufunc in (np.fmax, np.maximum)) else [result]
+
+
+def _by_position(find: Callable[..., Array], axis: int, arrays: Sequence[Array]) -> list[Array] | None:
+    values, ids = arrays
+    if ids.size != ids.shape[axis] or np.count_nonzero(ids.ravel() != np.arange(ids.size)):
+        return None
+    places = find(values, axis=axis, keepdims=True)
+    best = np.take_along_axis(values, places, axis).squeeze(axis)
+    # With a NaN, the answer depends on the order of combining.
+    return None if np.count_nonzero(best != best) else [best, places.squeeze(axis).astype(ids.dtype)]
+
+
+@lru_cache(maxsize=1024)
+def _shortcut(op: Op) -> Shortcut:
+    """NumPy's own version of a well-known combiner. It gives `None` where it might answer differently."""
+    formula = _formula(op)
+    if op.types[0].dtype.itemsize >= 4:
+        if (plain := re.fullmatch(r"(\w+)\((0,1|1,0)\)", formula)) and plain[1] in _UFUNCS:
+            return partial(_by_ufunc, _UFUNCS[plain[1]])
+        if picks := _PICKS_FIRST.fullmatch(formula):
+            return partial(_by_position, np.argmax if picks["relation"] == "gt" else np.argmin)
+    return lambda axis, arrays: None
+
+
+def _operands(op: Op, values: Sequence[Value]) -> list[Array]:
+    return [expanded(data_of(value), op.types[0].shape) for value in values]
 
 
 def _spreading(results: Sequence[Array], values: Sequence[Value], spread: Callable[[Array], Array]) -> list[Value]:
     causes = [spread(value.causes) for value in values if isinstance(value, Undefined)]
-    return [
-        with_causes(result, np.max(np.broadcast_arrays(*causes), axis=0)) if causes else result for result in results
-    ]
+    return [worst_of(result, causes) for result in results]
 
 
 def reduce(batch: Batch, op: Op, *values: Value) -> list[Value]:
-    axis, arrays = _operands(op, values)
-    ufunc = _ufunc_of(op)
-    results = None if ufunc is None else [ufunc.reduce(arrays[0], axis, dtype=arrays[0].dtype)]
-    if results and ufunc is not np.add and results[0].dtype.kind == "f":
-        results = None if has_doubtful_zero(results[0], ufunc in (np.fmax, np.maximum)) else results
+    axis, arrays = op.axis, _operands(op, values)
+    results = _shortcut(op)(axis, arrays)
     if results is None:
         # Halves are combined as across a warp's lanes, so a combiner that is not commutative shows it.
-        arrays = [np.moveaxis(array, axis, -1) for array in arrays]
+        arrays = [np.moveaxis(array, axis, -1) for array in np.broadcast_arrays(*arrays)]
         while (half := arrays[0].shape[-1] // 2) > 0:
             arrays = batch.apply(op, *(x[..., :half] for x in arrays), *(x[..., half:] for x in arrays))
         results = [array[..., 0] for array in arrays]
@@ -67,7 +102,7 @@ def reduce(batch: Batch, op: Op, *values: Value) -> list[Value]:
 
 
 def scan(batch: Batch, op: Op, *values: Value) -> list[Value]:
-    axis, arrays = _operands(op, values)
+    axis, arrays = op.axis, list(np.broadcast_arrays(*_operands(op, values)))
     order = slice(None, None, -1 if op.attribute("reverse") == "true" else 1)
 
     def along_last(array: Array) -> Array:
@@ -88,7 +123,7 @@ def scan(batch: Batch, op: Op, *values: Value) -> list[Value]:
 
 
 def map_elementwise(batch: Batch, op: Op, *values: Value) -> list[Value]:
-    arrays = np.broadcast_arrays(*(expanded(data_of(value), op.types[0].shape) for value in values))
+    arrays = np.broadcast_arrays(*_operands(op, values))
     pack = int(op.attribute("pack", "1"))
     parts = batch.apply(op, *(array[..., lane::pack] for array in arrays for lane in range(pack)))
     joined = [np.stack(parts[start : start + pack], axis=-1) for start in range(0, len(parts), pack)]
@@ -109,4 +144,4 @@ def dot(batch: Batch, op: Op, a: Value, b: Value, c: Value) -> Value:
     if not any(isinstance(value, Undefined) for value in (a, b, c)):
         return product
     rows, columns = causes_of(a).max(axis=-1, keepdims=True), causes_of(b).max(axis=-2, keepdims=True)
-    return with_causes(product, np.maximum(np.maximum(rows, columns), causes_of(c)))
+    return worst_of(product, [rows, columns, causes_of(c)])

@@ -1,10 +1,10 @@
-"""The memory that a launch may touch, and what the emulator remembers about each byte of it."""
+"""The memory that a launch may touch."""
 
 import mmap
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +13,14 @@ from numpy.lib.stride_tricks import as_strided
 from tf_contract.formats import Array
 
 ALIGNMENT = 16
-NEVER_WRITTEN = 1  # the cause of undefined bytes fresh from `torch.empty`
+UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _MAP_NORESERVE = 0x4000
 _SPARSE_FROM = 2**26
 
 
-def sparse_zeros(size: int) -> Array:
+def sparse_zeros(size: int, sparse_from: int = _SPARSE_FROM) -> Array:
     """Zero bytes that take memory only where they are touched."""
-    if size < _SPARSE_FROM:
+    if size < sparse_from:
         return np.zeros(size, np.uint8)
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
     pages.madvise(mmap.MADV_NOHUGEPAGE)
@@ -37,27 +37,27 @@ class View(NamedTuple):
     @staticmethod
     def of(tensor: torch.Tensor) -> "View":
         size = tensor.element_size()
-        return View(tensor.data_ptr(), (*tensor.shape, size), (*(stride * size for stride in tensor.stride()), 1))
+        return View(tensor.data_ptr(), (*tensor.shape, size), (*[stride * size for stride in tensor.stride()], 1))
 
-    @property
-    def end(self) -> int:
-        reach = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
-        return self.address + reach + 1
+    def pieces(self) -> tuple[int, list[tuple[int, int]]]:
+        """The length of each unbroken piece, and the axes along which it repeats, as ascending (stride, length)."""
+        piece, axes = int(0 not in self.shape), []
+        for stride, length in sorted(zip(self.strides, self.shape, strict=True)) if piece else ():
+            if stride <= piece:
+                piece += (length - 1) * stride
+            elif length > 1:
+                axes.append((stride, length))
+        return piece, axes
 
     @property
     def has_gaps(self) -> bool:
-        covered = 1
-        for stride, length in sorted(zip(self.strides, self.shape, strict=True)):
-            if length > 1 and stride > covered:
-                return True
-            covered += (length - 1) * stride
-        return False
+        return bool(self.pieces()[1])
 
     def within(self, shadow: Array, origin: int) -> Array:
         return as_strided(shadow[self.address - origin :], self.shape, self.strides)
 
 
-@dataclass
+@dataclass(eq=False)
 class Allocation:
     """What outlives a launch, for one storage."""
 
@@ -67,9 +67,14 @@ class Allocation:
     causes: Array | None = None  # for each byte, 0 or why it is undefined
 
     @staticmethod
-    def of(storage: torch.UntypedStorage) -> "Allocation":
-        origin = storage.data_ptr() // ALIGNMENT * ALIGNMENT
-        return Allocation(origin, -((origin - storage.data_ptr() - storage.nbytes()) // ALIGNMENT) * ALIGNMENT)
+    def span_of(storage: torch.UntypedStorage) -> tuple[int, int]:
+        origin, before = divmod(storage.data_ptr(), ALIGNMENT)
+        return origin * ALIGNMENT, -(-(before + storage.nbytes()) // ALIGNMENT) * ALIGNMENT
+
+    @cached_property
+    def bytes(self) -> Array:
+        interface = {"shape": (self.size,), "typestr": "|u1", "data": (self.origin or ALIGNMENT, False), "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     def causes_or_zeros(self) -> Array:
         if self.causes is None:
@@ -77,42 +82,33 @@ class Allocation:
         return self.causes
 
 
-@dataclass(eq=False)
 class Region:
-    """One storage during one launch. Offsets count from `origin`, and only those from `low` to `high` may be used."""
+    """One tensor during one launch. Offsets count from `origin`, and its bytes lie from `low` to `high`."""
 
-    name: str
-    allocation: Allocation
-    views: list[View]
-    uses: set[str] = field(default_factory=set)  # the kinds of access that the kernel may make
-    _programs: dict[tuple[str, int], Array] = field(default_factory=dict)
+    def __init__(self, name: str, allocation: Allocation, view: View) -> None:
+        self.name, self.allocation, self.view, self.origin = name, allocation, view, allocation.origin
+        self.piece, self.axes = view.pieces()
+        self.low = view.address - self.origin if self.piece else 0
+        self._interleaved, reach = False, self.piece
+        for stride, length in self.axes:
+            self._interleaved |= stride < reach
+            reach += (length - 1) * stride
+        self.high = self.low + reach
 
-    def __post_init__(self) -> None:
-        self.origin, size = self.allocation.origin, self.allocation.size
-        self.views = [view for view in self.views if 0 not in view.shape]
-        self.low = min((view.address for view in self.views), default=self.origin) - self.origin
-        self.high = max((view.end for view in self.views), default=self.origin) - self.origin
-        interface = {"shape": (size,), "typestr": "|u1", "data": (self.origin or ALIGNMENT, False), "version": 3}
-        self.bytes = np.asarray(SimpleNamespace(__array_interface__=interface))
-        self.inside: Array | None = None  # for each byte, 0xFF if it belongs to a tensor; None if there are no gaps
-        if len(set(self.views)) > 1 or any(view.has_gaps for view in self.views):
-            self.inside = sparse_zeros(size)
-            for view in self.views:
-                view.within(self.inside, self.origin)[...] = 0xFF
+    def holds(self, starts: Array, length: int) -> Array:
+        """Whether the `length` bytes from each of `starts` lie in one piece of the tensor."""
+        inside = (starts >= self.low) & (starts <= self.high - length)
+        rest = starts - self.low
+        if self._interleaved:
+            return inside & (rest + length <= self._piece_starts[self._piece_before(rest)] + self.piece)
+        for stride, count in reversed(self.axes):
+            index, rest = np.divmod(rest, stride)
+            inside &= index < count
+        return inside & (rest <= self.piece - length)
 
-    def programs(self, use: str, width: int) -> Array:
-        """For each element, which program made this kind of access: 0 for none, -1 for several."""
-        if (use, width) not in self._programs:
-            self._programs[use, width] = sparse_zeros(self.allocation.size // width * 4).view(np.int32)
-        return self._programs[use, width]
+    def _piece_before(self, offsets: Array) -> Array:
+        return np.searchsorted(self._piece_starts, offsets, side="right") - 1
 
-    def was_used(self, use: str, width: int) -> bool:
-        return (use, width) in self._programs
-
-
-def tensors_in(arguments: Iterable[Any]) -> Iterable[torch.Tensor]:
-    for argument in arguments:
-        if isinstance(argument, torch.Tensor):
-            yield argument
-        elif isinstance(argument, list | tuple):
-            yield from tensors_in(argument)
+    @cached_property
+    def _piece_starts(self) -> Array:
+        return np.unique(sum(np.ix_(*(stride * np.arange(length) for stride, length in self.axes))))

@@ -1,23 +1,25 @@
 """A stretch of code in which Triton launches are emulated, and what is remembered from one launch to the next."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-import numpy as np
 import torch
 
-from tf_contract.dispatch import EMPTY_OPS, Interceptor, bytes_of
-from tf_contract.emulator import backend, cublas, pretend_cuda
+from tf_contract.emulator import backend, pretend_cuda
+from tf_contract.emulator.causes import NEVER_WRITTEN, Causes, mark
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.launch import Launch
-from tf_contract.emulator.regions import NEVER_WRITTEN, Allocation, View, tensors_in
+from tf_contract.emulator.patching import replaced
+from tf_contract.emulator.regions import Allocation, View
+from tf_contract.emulator.torch_operations import TorchOperations
 
 OPTIONAL_CHECKS = ("race", "order", "undefined")
-MOST_CAUSES = 256
-MOST_SAMPLED_ELEMENTS = 2**22  # that a torch operation may work on
+_innermost: dict[str, "Session"] = {}
 
 
 @dataclass
@@ -31,62 +33,50 @@ class Session:
     sampled: bool = False  # runs only a few programs, to check their accesses
     on_launch: Callable[[Any, Any, tuple[Any, ...]], None] | None = None
     last_atomic: str = ""
-    causes: list[str] = field(default_factory=lambda: ["", "memory that nothing wrote"])
     _raised: Exception | None = None
-    _stores: dict[int, str] = field(default_factory=dict)
     _allocations: WeakKeyDictionary[torch.UntypedStorage, Allocation] = field(default_factory=WeakKeyDictionary)
     _exposed: WeakValueDictionary[int, torch.Tensor] = field(default_factory=WeakValueDictionary)
+
+    @cached_property
+    def causes(self) -> Causes:
+        return Causes(may_be_stored=self.in_harness)
 
     def checks(self, check: str) -> bool:
         return check not in self.skipped and not self.sampled
 
-    def cause(self, description: str) -> np.uint8:
-        if description not in self.causes and len(self.causes) < MOST_CAUSES:
-            self.causes.append(description)
-        return np.uint8(self.causes.index(description) if description in self.causes else NEVER_WRITTEN)
-
     def allocation(self, tensor: torch.Tensor) -> Allocation:
         storage = tensor.untyped_storage()
-        known, now = self._allocations.get(storage), Allocation.of(storage)
-        if known and (known.origin, known.size) == (now.origin, now.size):  # else it was resized
+        known, span = self._allocations.get(storage), Allocation.span_of(storage)
+        if known and (known.origin, known.size) == span:  # else it was resized
             return known
-        if self.in_harness:
-            now.declared = View(storage.data_ptr(), (storage.nbytes(),), (1,))
-        self._allocations[storage] = now
-        return now
+        whole = View(storage.data_ptr(), (storage.nbytes(),), (1,)) if self.in_harness else None
+        known = self._allocations[storage] = Allocation(*span, whole)
+        return known
 
     def declare(self, tensor: torch.Tensor) -> None:
         """Of its storage, a kernel may touch only this tensor."""
         self.allocation(tensor).declared = View.of(tensor)
 
     def mark_unwritten(self, tensor: torch.Tensor) -> None:
-        if self.checks("undefined") and tensor.numel():
-            allocation = self.allocation(tensor)
-            View.of(tensor).within(allocation.causes_or_zeros(), allocation.origin)[...] = NEVER_WRITTEN
+        if self.checks("undefined"):
+            mark(self.allocation(tensor), View.of(tensor), NEVER_WRITTEN)
 
     def mark_written(self, tensor: torch.Tensor) -> None:
-        allocation = self._allocations.get(tensor.untyped_storage())
-        if allocation and allocation.causes is not None and tensor.numel():
-            View.of(tensor).within(self.allocation(tensor).causes_or_zeros(), allocation.origin)[...] = 0
-
-    def stored_undefined(self, cause: int, name: str, source: str) -> None:
-        self._stores[cause] = source
-        if not self.in_harness:
-            raise EmulatorFinding(
-                "undefined", f"an undefined value reaches {name}: it comes from {self.causes[cause]}", source
-            )
+        if tensor.layout == torch.strided and tensor.untyped_storage() in self._allocations:
+            mark(self.allocation(tensor), View.of(tensor), 0)
 
     def check_defined(self, name: str, tensor: torch.Tensor) -> None:
         """Raise if a kernel stored an undefined value in `tensor`."""
-        allocation = self.allocation(tensor)
-        if self._stores and allocation.causes is not None and tensor.numel():
-            cause = int(View.of(tensor).within(allocation.causes, allocation.origin).max())
-            if cause in self._stores:
-                message = f"an undefined value reaches {name}: it comes from {self.causes[cause]}"
-                raise EmulatorFinding("undefined", message, self._stores[cause])
+        self.causes.check_output(name, self.allocation(tensor), View.of(tensor))
 
-    def exposed_tensors(self) -> list[torch.Tensor]:
-        return list(self._exposed.values())
+    def tensors_around(self, address: int) -> Iterator[torch.Tensor]:
+        """Tensors whose storage holds `address`: first those whose address was asked for, then any that is alive."""
+        for objects in (self._exposed.values, gc.get_objects):
+            for each in list(objects()):
+                if type(each) in (torch.Tensor, torch.nn.Parameter) and each.is_cpu and torch._C._has_storage(each):
+                    origin, size = Allocation.span_of(each.untyped_storage())
+                    if origin <= address < origin + size:
+                        yield each
 
     def raise_what_was_caught(self) -> None:
         """A launcher may catch an exception and fall back, but a GPU would have raised none."""
@@ -99,69 +89,62 @@ class Session:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             if self.on_launch:
                 self.on_launch(source, metadata, arguments)
+            code = source.fn.fn.__code__
             try:
-                module = backend.module_of(text, source.fn.fn.__code__.co_filename)
-                Launch(self, module, metadata.num_warps, grid, list(backend.flat_arguments(source, arguments))).run()
+                module = backend.module_of(text, code.co_filename)
+                Launch(self, module, metadata.num_warps, grid, backend.flat_arguments(source, arguments)).run()
             except (EmulatorFinding, Unsupported) as error:
                 self._raised = self._raised or error
                 raise
             except Exception as error:  # the emulator's own fault must not be blamed on the kernel
-                self._raised = Unsupported(f"the emulator failed on {source.name}: {error!r}")
+                place = f"{code.co_filename}:{code.co_firstlineno}"
+                self._raised = Unsupported(f"the emulator failed on {source.name}: {error!r}", place)
                 raise self._raised from error
+            finally:
+                self.causes.end_launch()
 
     @contextmanager
     def active(self) -> Iterator[None]:
         def expose(tensor: torch.Tensor) -> None:
             self._exposed[id(tensor)] = tensor
 
-        with backend.installed(self._launch), pretend_cuda.pretending(expose), _TorchOperations(self):
+        tensors = pretend_cuda.CudaTensors(expose, moves_copy=not self.in_harness)
+        with (
+            replaced(_innermost, session=self),
+            backend.installed(self._launch),
+            pretend_cuda.pretending(tensors),
+            TorchOperations(self, tensors),
+        ):
             yield
 
 
-class _TorchOperations(Interceptor):
-    """Follows which memory torch has left unwritten."""
+class Emulation(ContextDecorator):
+    """What `emulate` returns. It may be entered any number of times, even inside itself."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self.session = session
+    def __init__(self, skipped: frozenset[str]) -> None:
+        self.skipped = skipped
+        self._entered: list[AbstractContextManager[None]] = []
 
-    def intercept(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        session = self.session
-        if func in EMPTY_OPS:
-            tensor = func(*args, **kwargs)
-            if tensor.is_cpu:
-                if not session.in_harness:
-                    bytes_of(tensor).fill_(0xFF)
-                session.mark_unwritten(tensor)
-            return tensor
-        if session.sampled and not func.is_view and _is_large(func, [*args, *kwargs.values()]):
-            raise Unsupported(f"{func} works on a whole huge tensor, so the case cannot be sampled")
-        result = cublas.scaled_mm(*args, **kwargs) if func is cublas.SCALED_MM else func(*args, **kwargs)
-        if func._schema.is_mutable:
-            for position, parameter in enumerate(func._schema.arguments):
-                if parameter.alias_info and parameter.alias_info.is_write:
-                    for tensor in tensors_in([args[position] if position < len(args) else kwargs.get(parameter.name)]):
-                        session.mark_written(tensor)
-        return result
+    def __enter__(self) -> None:
+        outer = _innermost.get("session")
+        if outer is None:
+            context = Session(self.skipped).active()
+        else:  # go on with what it knows of memory; a kernel under test cannot turn off the harness's checks
+            context = replaced(vars(outer), skipped=outer.skipped if outer.in_harness else self.skipped)
+        context.__enter__()
+        self._entered.append(context)
+
+    def __exit__(self, *raised: Any) -> None:
+        self._entered.pop().__exit__(*raised)
 
 
-def _is_large(func: Any, arguments: list[Any]) -> bool:
-    if any(tensor.numel() > MOST_SAMPLED_ELEMENTS for tensor in tensors_in(arguments)):
-        return True
-    # Small inputs can still make a huge result: `zeros`, or an outer product.
-    lengths = [length for tensor in tensors_in(arguments) for length in tensor.shape]
-    shapes = [value for value in arguments if isinstance(value, list) and all(type(each) is int for each in value)]
-    outer = np.prod(sorted(lengths)[-2:], dtype=float) if len(list(tensors_in(arguments))) > 1 else 0
-    return bool(max([outer / 16, *(np.prod(shape, dtype=float) for shape in shapes)]) > MOST_SAMPLED_ELEMENTS)
-
-
-def emulate(*, allow: Iterable[str] = ()) -> AbstractContextManager[None]:
-    """Run every Triton launch inside this block on the CPU, as an H100 would.
+def emulate(*, allow: Iterable[str] = ()) -> Emulation:
+    """Run every Triton launch inside this block, or this decorated function, on the CPU as an H100 would.
 
     A fault raises `EmulatorFinding`, and what cannot be run raises `Unsupported`. `allow` turns off any of the checks
     "race", "order" and "undefined", for kernels that mean to do such things.
     """
     skipped = frozenset([allow] if isinstance(allow, str) else allow)
     if stray := skipped.difference(OPTIONAL_CHECKS):
-        raise ValueError(f"`allow` takes any of {', '.join(OPTIONAL_CHECKS)}, not {min(stray)!r}")
-    return Session(skipped).active()
+        raise ValueError(f"`allow` takes any of {', '.join(OPTIONAL_CHECKS)}, not {min(stray, key=str)!r}")
+    return Emulation(skipped)

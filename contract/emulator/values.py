@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -58,6 +60,7 @@ class Undefined:
 
 
 Value: TypeAlias = Array | Pointer | Undefined
+SMALL = 4096  # elements
 DEFINED = np.zeros(1, np.uint8)
 
 
@@ -72,7 +75,13 @@ def causes_of(value: Value) -> Array:
 
 
 def with_causes(data: Array | Pointer, causes: Array) -> Value:
-    return Undefined(data, causes) if causes.any() else data
+    return Undefined(data, causes) if np.count_nonzero(causes) else data
+
+
+def worst_of(data: Array | Pointer, causes: Iterable[Array | None]) -> Value:
+    """`data`, undefined wherever any of `causes` says so."""
+    given = [each for each in causes if each is not None]
+    return with_causes(data, reduce(np.maximum, given)) if given else data
 
 
 def combine(function: Callable[..., Array], *values: Value) -> Value:
@@ -114,4 +123,15 @@ def merge(parts: Sequence[tuple[Array, Sequence[Value]]]) -> list[Value]:
 
 def expanded(array: Array, shape: tuple[int, ...]) -> Array:
     """`array` with its repeats within a program spelt out."""
-    return array if array.shape[1:] == shape else np.broadcast_to(array, (len(array), *shape))
+    return spelt_out(array, (len(array), *shape))
+
+
+def spelt_out(array: Array, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to`, which takes several times as long as copying a small array."""
+    if array.shape == shape:
+        return array
+    if math.prod(shape) > SMALL:
+        return np.broadcast_to(array, shape)
+    whole = np.empty(shape, array.dtype)
+    whole[...] = array
+    return whole
