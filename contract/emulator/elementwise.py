@@ -2,15 +2,16 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
+import torch
 
 from tf_contract.emulator import floats
 from tf_contract.emulator.findings import Unsupported
-from tf_contract.emulator.floats import extremum, flushed, narrow, rounding_once, widen
+from tf_contract.emulator.floats import extremum, flushed, rounding_once, widen
 from tf_contract.emulator.ir import Op
-from tf_contract.emulator.libdevice import libdevice_function
+from tf_contract.emulator.libdevice import high_half_of_product, libdevice_function
 from tf_contract.emulator.values import Pointer
 from tf_contract.formats import Array, bits_of, is_float
 
@@ -31,9 +32,14 @@ def _wrapping(function: Function, on_booleans: Function) -> Function:
     return lambda a, b: on_booleans(a, b) if a.dtype == np.bool_ else function(a, b)
 
 
-def _high_half_of_product(a: Array, b: Array) -> Array:
-    wide = np.uint64 if a.dtype.itemsize < 8 else object
-    return (a.astype(wide) * b.astype(wide) >> 8 * a.dtype.itemsize).astype(a.dtype)
+def _dividing(function: Function) -> Function:
+    """A zero divisor is undefined. The GPU then sets every bit, where NumPy's zero would be a harmless index."""
+    return lambda a, b: function(a, b) if b.all() else np.where(b == 0, ~b, function(a, b))
+
+
+def _shifting(function: Function) -> Function:
+    """The GPU reads only the low 32 bits of the distance."""
+    return lambda a, b: function(a, b & 0xFFFFFFFF if b.dtype.itemsize == 8 else b)
 
 
 def _sign_bit(values: Array) -> Array:
@@ -48,29 +54,29 @@ FUNCTIONS: dict[str, Function] = {
     "arith.addi": _wrapping(np.add, np.bitwise_xor),
     "arith.subi": _wrapping(np.subtract, np.bitwise_xor),
     "arith.muli": np.multiply,
-    "arith.divsi": lambda a, b: (a - np.fmod(a, b)) // b,
+    "arith.divsi": _dividing(lambda a, b: (a - np.fmod(a, b)) // b),
     "arith.ceildivsi": lambda a, b: -(-a // b),
     "arith.floordivsi": np.floor_divide,
-    "arith.divui": unsigned(np.floor_divide),
+    "arith.divui": _dividing(unsigned(np.floor_divide)),
     "arith.remsi": np.fmod,
     "arith.remui": unsigned(np.remainder),
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
-    "arith.shli": unsigned(np.left_shift),
-    "arith.shrsi": np.right_shift,
-    "arith.shrui": unsigned(np.right_shift),
+    "arith.shli": _shifting(unsigned(np.left_shift)),
+    "arith.shrsi": _shifting(np.right_shift),
+    "arith.shrui": _shifting(unsigned(np.right_shift)),
     "arith.maxsi": np.maximum,
     "arith.minsi": np.minimum,
     "arith.maxui": unsigned(np.maximum),
     "arith.minui": unsigned(np.minimum),
     "math.absi": np.abs,
-    "tt.mulhiui": unsigned(_high_half_of_product),
+    "tt.mulhiui": unsigned(high_half_of_product),
     "arith.addf": rounding_once(np.add),
     "arith.subf": rounding_once(np.subtract),
     "arith.mulf": rounding_once(np.multiply),
     "arith.divf": rounding_once(floats.divide),
-    "arith.remf": rounding_once(np.fmod),
+    "arith.remf": rounding_once(floats.remainder),
     "arith.negf": lambda x: (bits_of(x) ^ _sign_bit(x)).view(x.dtype),
     "arith.maxnumf": extremum(np.fmax),
     "arith.minnumf": extremum(np.fmin),
@@ -80,13 +86,13 @@ FUNCTIONS: dict[str, Function] = {
     "math.fma": floats.fma,
     "math.floor": rounding_once(lambda x: np.floor(flushed(x))),
     "math.ceil": rounding_once(lambda x: np.ceil(flushed(x))),
-    "math.exp": rounding_once(np.exp),
-    "math.exp2": _approximate(np.exp2),
+    "math.exp": rounding_once(floats.exp),
+    "math.exp2": _approximate(floats.exp2),
     "math.sqrt": _approximate(np.sqrt),
     "math.rsqrt": _approximate(lambda x: 1 / np.sqrt(x)),
-    "math.log": rounding_once(lambda x: np.log(flushed(x))),
-    "math.log2": rounding_once(lambda x: np.log2(flushed(x))),
-    "math.sin": rounding_once(np.sin),
+    "math.log": rounding_once(floats.by_torch(torch.log)),
+    "math.log2": rounding_once(floats.by_torch(torch.log2)),
+    "math.sin": rounding_once(lambda x: np.sin(flushed(x))),
     "math.cos": rounding_once(np.cos),
     "math.erf": rounding_once(libdevice_function("__nv_erf", None)),
     "tt.precise_sqrt": np.sqrt,
@@ -135,8 +141,8 @@ def _compare_floats(op: Op) -> Function:
 
 def _convert_float(op: Op) -> Function:
     dtype = op.types[-1].dtype
-    rounding = floats.narrow_toward_zero if op.attribute("rounding") == "rtz" else narrow
-    return lambda x: rounding(widen(x), dtype)
+    rounding = floats.narrow_toward_zero if op.attribute("rounding") == "rtz" else floats.convert
+    return lambda x: rounding(x, dtype)
 
 
 def _bitcast(op: Op) -> Callable[..., Array | Pointer]:
@@ -156,7 +162,35 @@ def _bitcast(op: Op) -> Callable[..., Array | Pointer]:
 def _clamp(op: Op) -> Function:
     keeps_nan = op.attribute("propagateNan") == "all"
     lower, upper = (FUNCTIONS[f"arith.{end}{'imumf' if keeps_nan else 'numf'}"] for end in ("max", "min"))
-    return lambda x, low, high: upper(lower(x, low), high)
+    if not op.attribute("mirrored"):
+        return lambda x, low, high: upper(lower(x, low), high)
+    least = np.minimum if keeps_nan else np.fmin
+
+    def by_magnitude(x: Array, _: Array, limit: Array) -> Array:
+        # A NaN counts as positive, as those that the GPU's arithmetic makes are.
+        signs = (bits_of(x) * (x == x) ^ bits_of(limit)) & _sign_bit(x)
+        return (bits_of(least(np.abs(x), np.abs(limit))) | signs).view(x.dtype)
+
+    return rounding_once(by_magnitude)
+
+
+def mark_mirrored_clamps(ops: Iterable[Op]) -> None:
+    """Where the IR shows a clamp to be from `-limit` to `limit`, Triton uses one instruction, `min.xorsign.abs`."""
+    constants: dict[str, float] = {}
+    negated: dict[str, str] = {}
+    for op in ops:
+        arguments = [name for region in op.regions for block in region for name in block.arguments]
+        for name in op.results + arguments:  # regions reuse each other's names
+            constants.pop(name, None)
+            negated.pop(name, None)
+        if op.name == "arith.constant" and op.types and op.types[-1].dtype.kind not in "biu":
+            constants[op.results[0]] = float(_constant(op)().item())
+        elif op.name == "arith.negf" or (op.name == "arith.subf" and constants.get(op.operands[0]) == 0):
+            negated[op.results[0]] = op.operands[-1]
+        elif op.name == "tt.clampf":
+            _, low, high = op.operands
+            if negated.get(low) == high or constants.get(low) == -constants.get(high, np.nan):
+                op.text += " {mirrored = true}"
 
 
 def _to(convert: Callable[[Array, floats.DType], Array]) -> Callable[[Op], Function]:

@@ -1,36 +1,54 @@
 """Floating-point conversions and instructions as an H100 carries them out."""
 
+import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 
-from tf_contract.formats import FLOAT_FORMATS, Array, bf16, bits_of, exponent, fp32
+from tf_contract.formats import FLOAT_FORMATS, Array, bf16, bits_of, e5m2, fp16, fp32
 
 DType = np.dtype[Any]
-F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+F16, BF16, F32, F64 = fp16.dtype, bf16.dtype, fp32.dtype, np.dtype(np.float64)
+WORTH_TORCH = 4096  # elements. torch's loops are several times faster than NumPy's here, and slower to start
+
+
+def as_tensor(values: Array) -> torch.Tensor:
+    """Without a copy, unless torch cannot take the array as it is."""
+    usable = values.flags.writeable and min(values.strides, default=0) >= 0
+    return torch.from_numpy(values if usable else values.copy())
 
 
 @cache
-def _decoding_table(dtype: DType) -> Array:
-    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(F32)
+def _fp8_decoding_table(dtype: DType, codes: int) -> Array:
+    """The fp32 values of so many codes in a row, as one integer."""
+    return np.arange(256**codes, dtype=f"u{codes}").view(dtype).astype(F32).view(f"u{4 * codes}")
 
 
 @cache
 def _fp8_encoding_table(dtype: DType) -> Array:
     """The code for each top half of an fp32."""
-    halves = np.arange(2**16, dtype=np.uint16).view(bf16.dtype).astype(F64)
-    return bits_of(FLOAT_FORMATS[dtype].nearest(halves, saturate=True).astype(F32).astype(dtype))
+    with np.errstate(invalid="ignore"):
+        halves = np.arange(2**16, dtype=np.uint16).view(BF16).astype(F64)
+        return bits_of(FLOAT_FORMATS[dtype].nearest(halves, saturate=True).astype(F32).astype(dtype))
 
 
 def widen(values: Array) -> Array:
     """Exactly the same numbers, in fp32 or wider."""
-    if values.dtype.itemsize >= 4:
+    dtype = values.dtype
+    if dtype.itemsize >= 4:
         return values
-    if values.dtype == bf16.dtype:
+    if dtype.itemsize == 1:
+        codes = 2 if values.strides[-1] == 1 and values.shape[-1] % 2 == 0 else 1
+        return _fp8_decoding_table(dtype, codes).take(values.view(f"u{codes}"), mode="wrap").view(F32)
+    if values.size < WORTH_TORCH:
+        return values.astype(F32)
+    if dtype == BF16:
         return np.left_shift(bits_of(values), 16, dtype=np.uint32).view(F32)
-    return _decoding_table(values.dtype).take(bits_of(values), mode="wrap")
+    return as_tensor(values).float().numpy()
 
 
 def narrow(values: Array, dtype: DType) -> Array:
@@ -40,7 +58,9 @@ def narrow(values: Array, dtype: DType) -> Array:
     if values.dtype == F64:
         values = FLOAT_FORMATS[dtype].nearest(values).astype(F32)
     if dtype.itemsize == 2:
-        return values.astype(dtype)
+        if values.size < WORTH_TORCH:
+            return values.astype(dtype)
+        return as_tensor(values).to(getattr(torch, dtype.name)).view(torch.int16).numpy().view(dtype)
     # The low half only matters as a sticky bit, far below FP8's last place.
     bits = bits_of(values)
     sticky = bits & 0xFFFF
@@ -50,8 +70,16 @@ def narrow(values: Array, dtype: DType) -> Array:
     return _fp8_encoding_table(dtype).take(sticky, mode="wrap").view(dtype)
 
 
+def convert(values: Array, dtype: DType) -> Array:
+    if values.dtype == e5m2.dtype and dtype == BF16:
+        # Triton moves the bits and rescales, so infinities and NaNs come out as numbers from 65536 up.
+        codes = bits_of(values).astype(np.uint32)
+        return narrow(((codes & 0x80) << 24 | (codes & 0x7F) << 21).view(F32) * np.float32(2.0**112), dtype)
+    return narrow(widen(values), dtype)
+
+
 def narrow_toward_zero(values: Array, dtype: DType) -> Array:
-    format, exact = FLOAT_FORMATS[dtype], values.astype(F64)
+    format, exact = FLOAT_FORMATS[dtype], widen(values).astype(F64)
     spacing = format.spacing(exact)
     cut = np.clip(np.trunc(exact / spacing) * spacing, -format.largest, format.largest)
     return np.where(np.isinf(exact), exact, cut).astype(F32).astype(dtype)
@@ -69,7 +97,40 @@ def rounding_once(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def flushed(values: Array) -> Array:
-    return np.where(np.abs(values) < fp32.least_normal, values * 0, values) if values.dtype == F32 else values
+    """With fp32 subnormals as zeros of the same sign."""
+    if values.dtype != F32:
+        return values
+    small = np.abs(values) < fp32.least_normal
+    return values * ~small if small.any() else values
+
+
+def atomic_add(old: Array, new: Array) -> Array:
+    """Memory's own adder flushes fp32 subnormals."""
+    return flushed(flushed(old) + flushed(new))
+
+
+def by_torch(function: Callable[..., torch.Tensor]) -> Callable[[Array], Array]:
+    """torch may round the end of a vector loop differently, so it gets whole vectors, too few to split by thread."""
+
+    def compute(values: Array) -> Array:
+        flat = np.empty(values.size + -values.size % 64, values.dtype)
+        flat[values.size :] = 1
+        result = flat[: values.size].reshape(values.shape)
+        result[...] = values
+        for start in range(0, flat.size, 2**14):
+            part = torch.from_numpy(flat[start : start + 2**14])
+            function(part, out=part)
+        return result
+
+    return compute
+
+
+exp2 = by_torch(torch.exp2)
+
+
+def exp(values: Array) -> Array:
+    """In fp32, a power of two. Rounding its exponent costs about one ulp for each unit of the argument."""
+    return np.exp(values) if values.dtype == F64 else exp2(values * np.float32(math.log2(math.e)))
 
 
 def divide(a: Array, b: Array) -> Array:
@@ -84,9 +145,16 @@ def divide(a: Array, b: Array) -> Array:
     return a * (1 / b)
 
 
+def remainder(a: Array, b: Array) -> Array:
+    """Not C's `fmod`: the quotient is rounded, so the result is far off where that is large."""
+    return np.where(np.isinf(b), a, fma(-np.trunc(a / b), b, a))
+
+
 def fma(a: Array, b: Array, c: Array) -> Array:
+    if a.dtype.itemsize >= 4 and torch_fuses(a.dtype):
+        return torch.addcmul(as_tensor(c), as_tensor(a), as_tensor(b)).numpy()
     if a.dtype == F64:
-        return _fma_of_doubles(a, b, c)
+        return np.vectorize(_fma_of_doubles, otypes=[F64])(a, b, c)
     product, addend = np.multiply(widen(a), widen(b), dtype=F64), widen(c).astype(F64)
     total = product + addend
     # Where float64 rounded the sum, make it odd, so that the second rounding cannot meet a false tie.
@@ -97,12 +165,25 @@ def fma(a: Array, b: Array, c: Array) -> Array:
     return narrow(total, a.dtype)
 
 
-@np.vectorize
-def _fma_of_doubles(a: float, b: float, c: float) -> float:
-    from fractions import Fraction
+@cache
+def torch_fuses(dtype: DType) -> bool:
+    """Whether `addcmul` rounds once in each of its loops. That depends on the processor and on how torch was built."""
+    step = float(np.finfo(dtype).eps)
+    full = [as_tensor(np.full(2 * 67, value, dtype)) for value in (-1, 1 + step, 1 - step)]
+    layouts = [full, [x[::2] for x in full], *([x[:1] if x is one else x for x in full] for one in full)]
+    return all(bool((torch.addcmul(*operands) == -step * step).all()) for operands in layouts)
 
-    rough = a * b + c
-    return float(Fraction(a) * Fraction(b) + Fraction(c)) or rough * 0 if np.isfinite(rough) else rough
+
+def _fma_of_doubles(a: float, b: float, c: float) -> float:
+    if not (a and b and math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
 
 
 def extremum(pick: np.ufunc) -> Callable[[Array, Array], Array]:
@@ -139,9 +220,7 @@ def to_integer(values: Array, dtype: DType, *, signed: bool) -> Array:
 def from_integer(values: Array, dtype: DType) -> Array:
     if dtype.itemsize >= 4:
         return values.astype(dtype)
+    if values.dtype.itemsize == 8:  # where float64 would round, keep the low bits as one sticky bit instead
+        sticky = (values >> 11 | (values & 0x7FF != 0)) << 11
+        values = np.where(np.abs(values.astype(F64)) < 2.0**53, values, sticky)
     return narrow(values.astype(F32 if values.dtype.itemsize <= 2 else F64), dtype)
-
-
-def ilogb(values: Array) -> Array:
-    finite = np.where(np.isinf(values), 2**31 - 1, exponent(values))
-    return np.where((values == 0) | np.isnan(values), -(2**31), finite).astype(np.int32)

@@ -4,21 +4,24 @@ One step adds a few exact products to the accumulator. All terms are aligned to 
 cut toward zero, then summed exactly, and the sum is cut again. The model is MMA-Sim's (arXiv 2511.10909).
 """
 
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+import triton
 
 from tf_contract.emulator import floats
 from tf_contract.emulator.findings import Unsupported
-from tf_contract.emulator.floats import F32, F64
+from tf_contract.emulator.floats import BF16, F16, F32, F64, as_tensor
 from tf_contract.emulator.ir import Op
 from tf_contract.emulator.values import expanded
-from tf_contract.formats import FLOAT_FORMATS, Array, bits_of, exponent, fp16, fp32
+from tf_contract.formats import FLOAT_FORMATS, Array, bits_of, e2m1, e4m3, e5m2, exponent, fp16, fp32
 
-NO_EXPONENT = -4000  # of a zero, which takes no part in alignment
-LEAST_ALIGNMENT = -133
-TERMS_AT_ONCE = 2**16  # products in one array, so that it stays in the cache
+TERMS_AT_ONCE = 2**17  # products in one array, so that it stays in the cache
+SUMS_AT_ONCE = 2**15
+EXPONENT_FIELD = 0x7F800000
+WGMMA_COLUMNS = 16 if triton.__version__.startswith("3.6.") else 8  # the narrowest tile that Triton gives to wgmma
 
 
 @dataclass(frozen=True)
@@ -26,89 +29,185 @@ class Unit:
     products: int  # in one step
     aligned_bits: int  # kept below the largest exponent
     result_bits: int
-    least_exponent: int  # of a normal operand
+    least_normals: tuple[float, float]  # of the operands: a subnormal is aligned as if it were this large
+    into_fp16: bool = False  # each step's sum is then rounded to nearest instead of cut
+    interleaved: int = 1  # pairs of neighbouring products are dealt to so many steps in turn
 
 
-def fp8_unit(dtype: floats.DType) -> Unit:
-    return Unit(32, 13, 13, FLOAT_FORMATS[dtype].least_exponent)
+def fp8_unit(a: floats.DType, b: floats.DType) -> Unit:
+    return Unit(32, 13, 13, (FLOAT_FORMATS[a].least_normal, FLOAT_FORMATS[b].least_normal))
 
 
-FP16 = Unit(16, 25, 23, fp16.least_exponent)
-BF16 = Unit(16, 25, 23, fp32.least_exponent)
-TF32 = Unit(8, 25, 23, fp32.least_exponent)
+FP16_UNIT = Unit(16, 25, 23, (fp16.least_normal,) * 2)
+BF16_UNIT = Unit(16, 25, 23, (fp32.least_normal,) * 2)
+TF32_UNIT = replace(BF16_UNIT, products=8)
+WIDENED_FP8_UNIT = replace(FP16_UNIT, interleaved=2)
+
+
+def _has_wgmma(shape: tuple[int, ...], warps: int) -> bool:
+    return len(shape) == 2 and shape[0] % 64 == shape[1] % WGMMA_COLUMNS == warps % 4 == 0
 
 
 def dot(op: Op, warps: int, a: Array, b: Array, c: Array) -> Array:
-    (a_shape, dtype, _), (b_shape, _, _), (shape, result_dtype, _) = op.types
+    (a_shape, a_dtype, _), (b_shape, b_dtype, _), (shape, dtype, _) = op.types
     a, b = expanded(a, a_shape), expanded(b, b_shape)
+    has_wgmma = _has_wgmma(shape, warps)
     if dtype.kind == "i":
-        return c + (a.astype(F64) @ b.astype(F64)).astype(np.int64).astype(result_dtype)
+        return _dot_of_integers(a, b, c, saturates=not has_wgmma)
     a, b, c = floats.widen(a), floats.widen(b), floats.widen(c)
-    precision = op.attribute("inputPrecision", "ieee")
-    if dtype == F64 or (dtype == F32 and precision != "tf32"):
-        return _dot_by_fma(a, b, c) if precision == "ieee" and dtype == F32 else _dot_in_float64(a, b, c, precision, op)
-    if result_dtype == fp16.dtype:
-        return _dot_into_fp16(a, b, c)
-    if dtype == F32:
-        return multiply(TF32, _as_tf32(a), _as_tf32(b), c)
-    if dtype.itemsize == 2:
-        return multiply(FP16 if dtype == fp16.dtype else BF16, a, b, c)
+    if a_dtype == F64:
+        return _dot_by_fma(a, b, c)
+    if a_dtype == F32:
+        precision = op.attribute("inputPrecision", "ieee")
+        if precision not in _FP32_DOTS:
+            raise Unsupported(f"the emulator cannot run tl.dot with input_precision={precision!r}", op.source)
+        return _FP32_DOTS[precision](a, b, c)
     run = int(op.attribute("maxNumImpreciseAcc", "0"))
-    if len(shape) > 2 or shape[0] % 64 or shape[1] % 8 or warps % 4 or run < 32:
-        return multiply(FP16, a, b, c)  # no wgmma for this tile, so Triton widens the operands
-    return promoting(fp8_unit(dtype), a, b, c, run)
+    if a_dtype.itemsize == 2:
+        unit = FP16_UNIT if a_dtype == F16 else BF16_UNIT
+    elif not has_wgmma or (run < 32 and dtype == F32):
+        unit = WIDENED_FP8_UNIT
+    else:
+        unit = fp8_unit(a_dtype, b_dtype)
+        if dtype == F32 and run <= a_shape[-1]:
+            return promoting(unit, a, b, c, -(-run // 32) * 32)
+    if dtype == F16:
+        return floats.narrow(multiply(replace(unit, result_bits=10, into_fp16=True), a, b, c), F16)
+    return multiply(unit, a, b, c)
+
+
+def scaled_dot(op: Op, warps: int, *operands: Array) -> Array:
+    """Hopper has no scaled product: Triton widens each operand to 16 bits, and scales it there."""
+    if "k_pack = false" in op.text:
+        raise Unsupported("the emulator runs tl.dot_scaled only on operands packed along K", op.source)
+    formats = op.attribute("lhs"), op.attribute("rhs")
+    dtype, unit = (F16, FP16_UNIT) if "fp16" in formats else (BF16, BF16_UNIT)
+    arrays = iter([expanded(array, type.shape) for array, type in zip(operands, op.types, strict=True)])
+    has_scales, sides = [" scale %" in text for text in op.text.split(",")[:2]], []
+    for format, has_scale, transposed in zip(formats, has_scales, (False, True), strict=True):
+        values = next(arrays).swapaxes(-1, -2) if transposed else next(arrays)
+        values = _unpacked(values, format, dtype)
+        if has_scale:
+            values = _scaled(values, next(arrays), op)
+        sides.append(floats.widen(values))
+    # Triton swaps the operands if only the right one has scales.
+    shape = op.types[-1].shape[:: -1 if has_scales == [False, True] else 1]
+    if not _has_wgmma(shape, warps):
+        unit = replace(unit, interleaved=max({"e2m1": 4, "e4m3": 2, "e5m2": 2}.get(format, 1) for format in formats))
+    return multiply(unit, sides[0], sides[1].swapaxes(-1, -2), next(arrays))
+
+
+def _unpacked(values: Array, format: str, dtype: floats.DType) -> Array:
+    if format == "e2m1":
+        nibbles = np.stack([bits_of(values) & 15, bits_of(values) >> 4], axis=-1).reshape(*values.shape[:-1], -1)
+        return floats.narrow(nibbles.view(e2m1.dtype).astype(F32), dtype)
+    return floats.convert(
+        values.view({"e4m3": e4m3.dtype, "e5m2": e5m2.dtype, "bf16": BF16, "fp16": F16}[format]), dtype
+    )
+
+
+def _scaled(values: Array, scales: Array, op: Op) -> Array:
+    if scales.dtype != np.int8:
+        raise Unsupported("the emulator runs tl.dot_scaled only with E8M0 scales", op.source)
+    factors = (bits_of(scales).astype(np.uint32) << 23).view(F32)  # so byte 0 is zero, and not 2^-127
+    if op.attribute("fastMath") != "true":
+        factors[scales == -1] = np.nan
+    factors = np.repeat(floats.narrow(factors, values.dtype), values.shape[-1] // scales.shape[-1], axis=-1)
+    return floats.rounding_once(np.multiply)(values, factors)
 
 
 def promoting(unit: Unit, a: Array, b: Array, c: Array, run: int) -> Array:
-    """Sum each `run` products on the tensor core, and add them to `c` in fp32. A longer run never promotes."""
-    depth = a.shape[-1]
-    if run > depth:
-        return multiply(unit, a, b, c)
-    zero = np.zeros((1,) * c.ndim, F32)
-    for start in range(0, depth, run):
-        c = c + multiply(unit, a[..., start : start + run], b[..., start : start + run, :], zero)
+    """Sum each `run` products on the tensor core, and add them to `c` in fp32."""
+    for start in range(0, a.shape[-1], run):
+        c = c + multiply(unit, a[..., start : start + run], b[..., start : start + run, :])
     return c
 
 
-def _as_tf32(values: Array) -> Array:
-    return (bits_of(values) & np.uint32(0xFFFFE000)).view(F32)
+def _dot_of_integers(a: Array, b: Array, c: Array, *, saturates: bool) -> Array:
+    exact = F32 if a.shape[-1] <= 2**10 else F64
+    a, b, limits = a.astype(exact), b.astype(exact), np.iinfo(np.int32)
+    if not saturates or max(int(c.max()), -int(c.min())) + 2**14 * a.shape[-1] <= limits.max:
+        return c + (a @ b).astype(np.int64 if exact == F64 else np.int32).astype(np.int32, copy=False)
+    for start in range(0, a.shape[-1], 32):
+        step = a[..., start : start + 32] @ b[..., start : start + 32, :]
+        c = np.clip(c + step.astype(np.int64), limits.min, limits.max)
+    return c.astype(np.int32)
 
 
 def _dot_by_fma(a: Array, b: Array, c: Array) -> Array:
-    for depth in range(a.shape[-1]):
-        c = floats.fma(a[..., depth, None], b[..., None, depth, :], c)
-    return c
+    if a.dtype == F32 and _loses_nothing(TF32_UNIT, a, b, c) and not floats.has_doubtful_zero(c, is_maximum=True):
+        return a @ b + c
+    if not floats.torch_fuses(a.dtype):
+        for depth in range(a.shape[-1]):
+            c = floats.fma(a[..., depth, None], b[..., None, depth, :], c)
+        return c
+    result = np.array(np.broadcast_to(c, _result_shape(a, b, c)), order="C")
+    left, right, sums = (as_tensor(x) for x in (*_by_depth(a, b, result), result.reshape(-1, *result.shape[-2:])))
+    count = max(2 * SUMS_AT_ONCE // sums[0].numel(), 1)
+    for some, lefts, rights in zip(sums.split(count), left.split(count, 1), right.split(count, 1), strict=True):
+        for column, row in zip(lefts.unsqueeze(3), rights.unsqueeze(2), strict=True):
+            some.addcmul_(column, row)
+    return result
 
 
-def _dot_in_float64(a: Array, b: Array, c: Array, precision: str, op: Op) -> Array:
-    if precision not in ("ieee", "tf32", "tf32x3", "bf16x6"):
-        raise Unsupported(f"the emulator cannot run tl.dot with input_precision={precision!r}", op.source)
-    return (a.astype(F64) @ b.astype(F64) + c).astype(c.dtype)
+def _as_tf32(values: Array) -> Array:
+    return _cut(values, 10)
 
 
-def _dot_into_fp16(a: Array, b: Array, c: Array) -> Array:
-    for start in range(0, a.shape[-1], FP16.products):
-        step = slice(start, start + FP16.products)
-        c = fp16.nearest(a[..., step].astype(F64) @ b[..., step, :].astype(F64) + c)
-    return floats.narrow(c, fp16.dtype)
+def _nearest_tf32(values: Array) -> Array:
+    """Ties go away from zero."""
+    return np.where(np.isfinite(values), _as_tf32((bits_of(values) + np.uint32(0x1000)).view(F32)), values)
 
 
-def multiply(unit: Unit, a: Array, b: Array, c: Array) -> Array:
+def _nearest_bf16(values: Array) -> Array:
+    return floats.widen(floats.narrow(values, BF16))
+
+
+def _in_pieces(unit: Unit, rounding: Callable[[Array], Array], *pairs: tuple[int, int]) -> Callable[..., Array]:
+    """A product of fp32 operands split into narrower pieces. `pairs` are the corrections, in the order of summing."""
+
+    def pieces(values: Array) -> list[Array]:
+        found = [rounding(values)]
+        for _ in range(max(map(max, pairs))):
+            values = values - found[-1]
+            found.append(_as_tf32(values) if unit is TF32_UNIT else rounding(values))
+        return found
+
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        left, right, total = pieces(a), pieces(b), np.zeros((1,) * c.ndim, F32)
+        for i, j in pairs:
+            total = multiply(unit, left[i], right[j], total)
+        return multiply(unit, left[0], right[0], np.where(np.isnan(total), 0, total)) + c
+
+    return compute
+
+
+_FP32_DOTS: dict[str, Callable[..., Array]] = {
+    "ieee": _dot_by_fma,
+    "tf32": lambda a, b, c: multiply(TF32_UNIT, _as_tf32(a), _as_tf32(b), c),
+    "tf32x3": _in_pieces(TF32_UNIT, _nearest_tf32, (1, 0), (0, 1)),
+    "bf16x3": _in_pieces(BF16_UNIT, _nearest_bf16, (1, 0), (0, 1)),
+    "bf16x6": _in_pieces(BF16_UNIT, _nearest_bf16, (1, 1), (2, 0), (0, 2), (1, 0), (0, 1)),
+}
+
+
+def multiply(unit: Unit, a: Array, b: Array, c: Array | None = None) -> Array:
     """`a @ b + c` in fp32, for fp32 `a [..., M, K]` and `b [..., K, N]` that hold the unit's operands exactly."""
-    # Padding is usual, and costs as much as data unless it is trimmed.
-    rows, columns = _used(a, -2), _used(b, -1)
-    depth = -(-min(_used(a, -1), _used(b, -2)) // unit.products) * unit.products
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2], c.shape[:-2]), a.shape[-2], b.shape[-1])
-    result = np.add(_cut(c, unit.result_bits), np.float32(0), out=np.empty(shape, F32))
-    finite = [np.isfinite(each) for each in (a, b, c)]
-    special = None
-    if not all(each.all() for each in finite):
-        special = a.astype(F64) @ b.astype(F64) + c
-        a, b, result = np.where(finite[0], a, 0), np.where(finite[1], b, 0), np.where(finite[2], result, 0)
+    c = np.zeros((1,) * a.ndim, F32) if c is None else c
+    # Padding is usual, and costs as much as data unless it is trimmed. Its products are zeros, unless one is 0 * inf.
+    rows, columns, depth = _used(a, -2), _used(b, -1), min(_used(a, -1), _used(b, -2))
+    whole = (a.shape[-2], b.shape[-1], a.shape[-1])
+    if (rows, columns, depth) == whole or not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return _product(unit, a, b, c)
+    result = np.add(_cut(c, unit.result_bits), np.float32(0), out=np.empty(_result_shape(a, b, c), F32))
     if rows and columns and depth:
-        a, b, corner = a[..., :rows, :depth], b[..., :depth, :columns], result[..., :rows, :columns]
-        corner[...] = a @ b + corner if _loses_nothing(unit, a, b, corner) else _in_steps(unit, a, b, corner)
-    return result if special is None else np.where(np.isfinite(special), result, special).astype(F32)
+        corner = _product(unit, a[..., :rows, :depth], b[..., :depth, :columns], c[..., :rows, :columns])
+        result[..., :rows, :columns] = corner
+    return result
+
+
+def _result_shape(a: Array, b: Array, c: Array) -> tuple[int, ...]:
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2], c.shape[:-2]), a.shape[-2], b.shape[-1])
 
 
 def _used(operand: Array, axis: int) -> int:
@@ -120,93 +219,155 @@ def _used(operand: Array, axis: int) -> int:
 
 
 def _cut(values: Array, fraction_bits: int) -> Array:
-    dropped = np.finfo(values.dtype).nmant - fraction_bits
-    return (bits_of(values) >> dropped << dropped).view(values.dtype) if dropped else values
+    dropped = (23 if values.dtype == F32 else 52) - fraction_bits
+    return (values.view(f"i{values.itemsize}") & -(1 << dropped)).view(values.dtype) if dropped else values
 
 
-def _grain(values: Array) -> float:
-    """A power of two that divides every value, and the largest one if the values lie within 31 bits of each other."""
-    shift = 30 - int(exponent(np.abs(values).max()))
-    if abs(shift) > 100:
-        return 0.0
+def _grain(values: Array) -> tuple[float, float]:
+    """The largest power of two that divides all values, or zero if they span over 31 bits; and the largest size."""
+    peak = max(float(values.max()), -float(values.min()))
+    if not 2.0**-70 < peak < 2.0**30:
+        return (np.inf if peak == 0 else 0.0), peak
+    shift = 30 - int(exponent(peak))
     scaled = values * np.float32(2.0**shift)
     units = scaled.astype(np.int32)
     together = int(np.bitwise_or.reduce(units, axis=None))
-    return (together & -together or np.inf) * 2.0**-shift if (units == scaled).all() and shift >= 0 else 0.0
+    return (together & -together) * 2.0**-shift if (units.astype(F32) == scaled).all() else 0.0, peak
 
 
 def _loses_nothing(unit: Unit, a: Array, b: Array, c: Array) -> bool:
     """Whether every partial sum is a whole number of grains that fits the accumulator. If so, fp32 is exact too."""
-    grain = _grain(b)
-    grain = grain and grain * _grain(a)
-    if not fp32.least_normal <= grain < np.inf:
+    grains = 2.0 ** (unit.result_bits + 1)
+    # One row and one column are enough to turn most data away.
+    for left, right in ((a[:1, ..., :1, :], b[:1, ..., :1]), (a, b)):
+        (a_grain, a_peak), (b_grain, b_peak) = _grain(left), _grain(right)
+        peak = max(a_peak, unit.least_normals[0]) * max(b_peak, unit.least_normals[1])
+        if not peak < a_grain * b_grain * grains:
+            return False
+    c_grain, c_peak = _grain(c)
+    grain, result = min(a_grain * b_grain, c_grain), fp16 if unit.into_fp16 else fp32
+    room = min(grain * grains, result.largest)
+    if grain < result.least_normal or peak >= room:
         return False
-    a, b, least_normal = np.abs(a), np.abs(b), 2.0**unit.least_exponent
-    peak = max(float(a.max()), least_normal) * max(float(b.max()), least_normal)
-    room = min(grain, _grain(c)) * 2.0 ** (unit.result_bits + 1)
-    return peak < room and bool(peak * a.shape[-1] + np.abs(c).max() < room or (a @ b + np.abs(c)).max() < room)
+    return bool(peak * a.shape[-1] + c_peak < room or (np.abs(a) @ np.abs(b) + np.abs(c)).max() < room)
+
+
+def _by_depth(a: Array, b: Array, result: Array, multiple: int = 1) -> list[Array]:
+    """Both operands as `[depth, program, row or column]`, with zeros up to a multiple of that depth."""
+    arranged, depth = [], a.shape[-1]
+    for operand in (a.swapaxes(-1, -2), b):
+        padded = np.empty((depth + -depth % multiple, *result.shape[:-2], operand.shape[-1]), a.dtype)
+        padded[depth:] = 0
+        padded.transpose(*range(1, a.ndim - 1), 0, -1)[..., :depth, :] = operand
+        arranged.append(padded.reshape(len(padded), -1, operand.shape[-1]))
+    return arranged
+
+
+def _product(unit: Unit, a: Array, b: Array, c: Array) -> Array:
+    if _loses_nothing(unit, a, b, c):
+        return a @ b + (c + np.float32(0))
+    if b.shape[-1] < a.shape[-2]:  # loops are fastest along the last axis
+        swapped = replace(unit, least_normals=(unit.least_normals[1], unit.least_normals[0]))
+        return _in_steps(swapped, *(each.swapaxes(-1, -2) for each in (b, a, c))).swapaxes(-1, -2)
+    return _in_steps(unit, a, b, c)
 
 
 def _in_steps(unit: Unit, a: Array, b: Array, c: Array) -> Array:
-    batch, (rows, columns) = c.shape[:-2], c.shape[-2:]
-    if columns < rows:  # NumPy is fastest along the last axis
-        return _in_steps(unit, *(each.swapaxes(-1, -2) for each in (b, a, c))).swapaxes(-1, -2)
-    # As [step, product, program, row or column].
-    a, b = (
-        np.ascontiguousarray(np.moveaxis(np.broadcast_to(x, (*batch, *x.shape[-2:])), axis, 0)).reshape(
-            x.shape[axis] // unit.products, unit.products, -1, length
-        )
-        for x, axis, length in ((a, -1, rows), (b, -2, columns))
+    result = np.array(np.broadcast_to(c, _result_shape(a, b, c)), order="C")
+    a, b = (  # as [step, product, program, row or column]
+        x.reshape(-1, unit.products // 2, unit.interleaved, 2, *x.shape[1:])
+        .swapaxes(1, 2)
+        .reshape(-1, unit.products, *x.shape[1:])
+        for x in _by_depth(a, b, result, unit.products * unit.interleaved)
     )
-    tops = _largest_powers(_exponents(a, unit.least_exponent), _exponents(b, unit.least_exponent))
-    c = c.reshape(-1, rows, columns).astype(F64)
-    # Products of 11-bit operands are exact in fp32, which is twice as fast, unless their range is extreme.
-    if max(tops.max(), np.abs(c).max()) > 2.0**90 or tops.min(where=tops > 0, initial=1.0) < 2.0**-70:
-        a, b = a.astype(F64), b.astype(F64)
-    np.maximum(tops, 2.0**LEAST_ALIGNMENT, out=tops)
-    for a_step, b_step, top in zip(a, b, tops, strict=True):
-        to_units = 2.0**unit.aligned_bits / np.maximum(top, _cut(np.abs(c), 0))
-        factor = to_units if a.dtype == F64 else np.minimum(to_units, 2.0**100).astype(F32)
-        c = _cut((np.trunc(c * to_units) + _sum_of_cut_products(a_step, b_step, factor)) / to_units, unit.result_bits)
-        if a.dtype == F64:
-            c = np.trunc(c / fp32.least_positive) * fp32.least_positive
-    return (c + 0.0).reshape(*batch, rows, columns)
+    sums = result.reshape(-1, *result.shape[-2:])
+    for programs, rows in _tiles(sums.shape, SUMS_AT_ONCE):
+        left, right, part = a[:, :, programs, rows], b[:, :, programs], sums[programs, rows]
+        powers = [_powers(x, least) for x, least in zip((left, right), unit.least_normals, strict=True)]
+        steps = _ordinary_steps if _is_ordinary(unit, powers, part) else _extreme_steps
+        part[...] = steps(unit, left, right, powers, part) + np.float32(0)
+    return result
 
 
-def _exponents(values: Array, least: int) -> Array:
-    biased = (values.view(np.int32) >> 23) & 0xFF
-    return np.where(values == 0, NO_EXPONENT, np.maximum(biased - 127, least))
+def _tiles(shape: tuple[int, ...], size: int) -> list[tuple[slice, slice]]:
+    """Programs and rows that hold about `size` elements of an array `[program, row, column]`."""
+    rows = max(size // shape[2], 1)
+    programs = max(rows // shape[1], 1)
+    return [
+        (slice(program, program + programs), slice(row, row + rows))
+        for program in range(0, shape[0], programs)
+        for row in range(0, shape[1], rows)
+    ]
 
 
-def _largest_powers(a: Array, b: Array) -> Array:
-    """Two to the largest `a[step, k, program, m] + b[step, k, program, n]` over k; zero if all products are zero.
+def _powers(values: Array, least_normal: float) -> Array:
+    """Two to the exponent by which each value is aligned. A zero takes no part, and stays zero."""
+    return np.maximum(_cut(np.abs(values), 0), (values != 0) * np.float32(least_normal))
 
-    A matrix product of 64 to these powers has its largest term's exponent, as a step has fewer than 64 terms.
+
+def _is_ordinary(unit: Unit, powers: list[Array], c: Array) -> bool:
+    """Whether all is finite and far from the ends of fp32's range, where products of 11-bit operands are exact."""
+    a_least, b_least = (2.0 ** ((int((bits_of(x) - np.uint32(1)).min()) + 1 >> 23) - 127) for x in powers)
+    a_most, b_most = (float(x.max()) for x in powers)
+    if unit.into_fp16 or not (a_least * b_least > 2.0**-75 and a_most * b_most < 2.0**100):
+        return False
+    sizes = np.abs(c)
+    return bool(sizes.max() < 2.0**100 and (bits_of(sizes) - np.uint32(1)).min() >= (127 - 100) << 23)
+
+
+def _extreme_steps(unit: Unit, a: Array, b: Array, powers: list[Array], c: Array) -> Array:
+    """The model as it is stated, in float64."""
+    result = fp16 if unit.into_fp16 else fp32
+    for operands in zip(a, b, *powers, strict=True):
+        left, right, left_powers, right_powers = (as_tensor(x.astype(F64)) for x in operands)
+        top = (left_powers.unsqueeze(3) * right_powers.unsqueeze(2)).amax(0).numpy()
+        top = np.maximum(np.maximum(top, _powers(c, result.least_normal)), result.least_normal / 2**7)
+        grain, terms = top / 2**unit.aligned_bits, left.unsqueeze(3) * right.unsqueeze(2)
+        special = terms.sum(0).numpy() + c
+        total = (terms.div_(as_tensor(grain), rounding_mode="trunc").sum(0).numpy() + np.trunc(c / grain)) * grain
+        if unit.into_fp16:
+            total = fp16.nearest(total)
+        else:
+            least = fp32.least_normal / 2**unit.result_bits
+            total = np.trunc(_cut(total, unit.result_bits) / least) * least
+        c = np.where(np.isfinite(special), total, special).astype(F32)
+    return c
+
+
+def _ordinary_steps(unit: Unit, a: Array, b: Array, powers: list[Array], c: Array) -> Array:
+    """In fp32 and int32, with each term counted in units of the last aligned bit."""
+    a_weights, b_weights = _weights(powers[0]).transpose(0, 2, 3, 1), _weights(powers[1]).transpose(0, 2, 1, 3)
+    units, scale = np.empty(c.shape, np.int32), np.empty(c.shape, F32)
+    tiles, left, right = _tiles(c.shape, TERMS_AT_ONCE // unit.products), as_tensor(a), as_tensor(b)
+    work = torch.empty((unit.products, *units[tiles[0]].shape), dtype=torch.float32, device="cpu")
+    parts = [
+        (
+            left[:, :, programs, rows, None].unbind(),
+            right[:, :, programs, None].unbind(),
+            as_tensor(scale[programs, rows]),
+            sums := units[programs, rows],
+            work[:, : sums.shape[0], : sums.shape[1]],
+        )
+        for programs, rows in tiles
+    ]
+    for step, weights in enumerate(map(np.matmul, a_weights, b_weights)):
+        top = (weights.view(np.int64) >> 32).astype(np.int32)
+        np.maximum(top, c.view(np.int32) & EXPONENT_FIELD, out=top)
+        top &= EXPONENT_FIELD
+        np.maximum(top, (127 - 100) << 23, out=top)
+        np.subtract(np.uint32((2 * 127 + unit.aligned_bits) << 23), bits_of(top), out=bits_of(scale))
+        for columns, rows, factors, sums, terms in parts:
+            torch.mul(columns[step], rows[step], out=terms).mul_(factors)
+            np.add.reduce(terms.numpy().astype(np.int32), axis=0, dtype=np.int32, out=sums)
+        total = np.add(np.trunc(c * scale), units, dtype=F32 if unit.aligned_bits < 16 else F64)
+        c = _cut(total, unit.result_bits).astype(F32, copy=False) / scale
+    return c
+
+
+def _weights(powers: Array) -> Array:
+    """Float64 numbers whose matrix product shows the largest product of two powers, in place of a search.
+
+    Each is about the eighth power, so a step's 32 terms cannot carry the sum up to the next one. Read as an fp32, the
+    high half of that sum then has the exponent of the largest product.
     """
-    a_top, b_top = int(a.max()), int(b.max())
-    spread = a_top + b_top - sum(int(each.min(where=each != NO_EXPONENT, initial=127)) for each in (a, b))
-    if 6 * spread > 1000:
-        return _two_to(reduce(np.maximum, (a[:, k, :, :, None] + b[:, k, :, None, :] for k in range(a.shape[1]))))
-    weights = _two_to(6 * (a - a_top)).transpose(0, 2, 3, 1) @ _two_to(6 * (b - b_top)).transpose(0, 2, 1, 3)
-    by_biased_exponent = _two_to((np.arange(2048) - 1023) // 6 + a_top + b_top)
-    by_biased_exponent[0] = 0.0
-    return by_biased_exponent.take(weights.view(np.int64) >> 52, mode="wrap")
-
-
-def _two_to(exponents: Array) -> Array:
-    return np.left_shift(np.maximum(exponents + 1023, 0), 52, dtype=np.int64).view(F64)
-
-
-def _sum_of_cut_products(a: Array, b: Array, to_units: Array) -> Array:
-    (depth, programs, rows), columns = a.shape, b.shape[-1]
-    units = np.empty(to_units.shape, np.int32)
-    tile_rows = max(TERMS_AT_ONCE // (depth * columns), 1)
-    tile_programs = max(tile_rows // rows, 1)
-    for program in range(0, programs, tile_programs):
-        some = slice(program, program + tile_programs)
-        for row in range(0, rows, tile_rows):
-            part = slice(row, row + tile_rows)
-            terms = np.einsum("kpm,kpn->kpmn", a[:, some, part], b[:, some])
-            terms *= to_units[some, part]
-            np.add.reduce(terms.astype(np.int32), axis=0, dtype=np.int32, out=units[some, part])
-    return units
+    return np.left_shift(powers.view(np.int32), 32, dtype=np.int64).view(F64) * 16.0
