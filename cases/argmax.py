@@ -65,46 +65,54 @@ CASES = [
     tc.case("ties", "equal maxima", contest(tc.bf16.array([3.0]), 1.0)),
     tc.case("ties", "signed zeros", contest(tc.bf16.array([0.0, -0.0]), -1.0)),
     tc.case("ties", "equal maxima in a vocabulary", contest(tc.bf16.array([3.0]), 1.0), M=8, V=200064),
+    # A span doubles at each of these numbers of logits.
+    *(
+        tc.case("ties", f"equal maxima in {M * V} logits", contest(tc.bf16.array([3.0]), 1.0), M=M, V=V)
+        for M in (48, 96, 192)
+        for V in (32768, 32784)
+    ),
     tc.refusal("no columns", V=0),
 ]
 
-NAN_ON_TOP = "tl.where(magnitude > 0x7F80, 0x7FFF, rank)"
+NAN_ON_TOP = "tl.where(widened != widened, 0x7FFF0000, rank)"
 CONTROLS = [
-    tc.edit("exact", "subnormals count as zero", "bits & 0x7FFF", "tl.where((bits & 0x7F80) == 0, 0, bits & 0x7FFF)"),
+    tc.edit("exact", "subnormals count as zero", "- bits, bits)", "- bits, bits) * ((bits & 0x7F800000) != 0)"),
     tc.edit(
-        "exact", "a short last span is dropped", "spans = tiles(V, span)", "spans = max(V // span, 1)", first="*V4097"
+        "exact", "a short last span is dropped", "spans = tiles(V, span)", "spans = max(V // span, 1)", first="*V2049"
     ),
     tc.edit("exact", "ids are cut to 16 bits", "(ID_MASK - ids)", "(ID_MASK - (ids & 0xFFFF))", first="*V200064"),
-    tc.edit("nan", "a NaN logit never wins", NAN_ON_TOP, "tl.where(magnitude > 0x7F80, LOWEST_RANK, rank)"),
-    tc.edit("nan", "a NaN with its sign bit set loses", NAN_ON_TOP, "tl.where(rank > 0x7F80, 0x7FFF, rank)"),
+    tc.edit("nan", "a NaN logit never wins", NAN_ON_TOP, "tl.where(widened != widened, LOWEST_RANK, rank)"),
+    tc.edit("nan", "a NaN with its sign bit set loses", NAN_ON_TOP, "tl.where(rank > 0x7F800000, 0x7FFF0000, rank)"),
     tc.edit(
         "nan",
         "a row of -Inf returns the start value",
-        "LOWEST_RANK << 16, tl.int32",
+        "LOWEST_RANK, tl.int32",
         "-0x7F7F << 16, tl.int32",
         first="nothing-but*",
     ),
     tc.edit(
         "ties",
         "a tie goes to the higher id",
-        "(0xFFFF - places)",
-        "places",
+        "(0xFFFF - start)",
+        "start",
+        "best - tl.arange",
+        "best + tl.arange",
         "(0xFFFF - (key & 0xFFFF))",
         "(key & 0xFFFF)",
     ),
-    tc.edit("ties", "+0 beats -0", "bits < 0, -magnitude,", "bits < 0, -magnitude - 1,", first="signed-zeros*"),
+    tc.edit("ties", "+0 beats -0", "LOWEST_RANK - bits,", "LOWEST_RANK - bits - 0x10000,", first="signed-zeros*"),
     tc.edit("ties", "zero padding beats negative logits", 'other=float("-inf")', "other=0.0", first="negative*"),
     tc.edit(
         "repeat",
         "every call returns the same buffer",
-        "ids = logits.new_empty((M,), dtype=torch.int64)",
-        "ids = argmax.__dict__.setdefault(M, logits.new_empty((M,), dtype=torch.int64))",
+        "ids = logits.new_empty(M, dtype=torch.int64)",
+        "ids = argmax.__dict__.setdefault(M, logits.new_empty(M, dtype=torch.int64))",
     ),
     tc.edit(
         "repeat",
         "unwritten partial results are read",
-        "logits.new_empty((M, spans), dtype=torch.int64)",
-        "logits.new_empty((M + 1, spans), dtype=torch.int64)",
+        "logits.new_empty(M, spans, dtype=torch.int64)",
+        "logits.new_empty(M + 1, spans, dtype=torch.int64)",
         "mask=parts < spans",
         "mask=parts <= spans",
         first="*V9001",

@@ -88,6 +88,14 @@ CASES = [
     ),
     tc.case("exact", "every pair of codes", every_pair_of_codes, style="integers", M=254, N=254, K=160),
     tc.case("exact", "single products", single_products),
+    # The launcher changes course at these numbers of 64 x 64 tiles.
+    *(
+        tc.case("exact", f"{tiles + over} tiles", style="integers", M=64 * tiles + over, N=N, K=K)
+        for tiles, N, K in ((264, 16, 32), (396, 16, 32), (2376, 3, 3))
+        for over in (0, 1)
+    ),
+    tc.case("exact", "a short last wave", style="integers", M=1200, N=2672, K=272),
+    tc.case("exact", "a last tile of one slab", style="integers", M=2600, N=3696, K=272),
     tc.case("nan", "sums past fp16", past_fp16, style="integers"),
     tc.case("nan", "extreme scales", extreme_scales, style="integers", K=160),
     tc.case("nan", "NaN times zero", nan_times_zero, style="integers", K=160),
@@ -102,13 +110,24 @@ CASES = [
 
 SCALING = "result = sums * row_scales[:, None] * column_scales[None, :]"
 CONTROLS = [
-    tc.edit("exact", "FP8 sums are never promoted", ", max_num_imprecise_acc=DEPTH", "", first="cancelling-at-depth*"),
+    tc.edit(
+        "exact",
+        "FP8 sums are never promoted",
+        "sums + tl.dot(",
+        "tl.dot(",
+        "else right).T)",
+        "else right).T, sums)",
+        first="cancelling-at-depth*",
+    ),
     tc.edit(
         "exact",
         "sums are kept in bf16",
-        "max_num_imprecise_acc=DEPTH)",
-        "max_num_imprecise_acc=DEPTH).to(tl.bfloat16).to(tl.float32)",
+        "sums + tl.dot(",
+        "(sums + tl.dot(",
+        "else right).T)",
+        "else right).T)).to(tl.bfloat16).to(tl.float32)",
     ),
+    tc.edit("exact", "every wave starts at the first tile", "first_program + tl.", "tl.", first="397-tiles*"),
     tc.edit("exact", "the ragged end of K is dropped", "range(0, K, DEPTH)", "range(0, K - DEPTH + 1, DEPTH)"),
     tc.edit("exact", "the bias is ignored", "        result += tl.load(", "        ignored = tl.load("),
     tc.edit(
@@ -129,7 +148,7 @@ CONTROLS = [
         "nan",
         "a zero sum hides a NaN scale",
         SCALING,
-        f"{SCALING}\n    result = tl.where(sums == 0, 0.0, result)",
+        f"{SCALING}\n        result = tl.where(sums == 0, 0.0, result)",
         first="NaN-times-zero*",
     ),
     tc.edit("ties", "the result is cut, not rounded", "result.to(tl.bfloat16)", 'result.to(tl.bfloat16, "rtz")'),
@@ -137,14 +156,14 @@ CONTROLS = [
         "ties",
         "the result is rounded before the bias",
         SCALING,
-        f"{SCALING}\n    result = result.to(tl.bfloat16).to(tl.float32)",
+        f"{SCALING}\n        result = result.to(tl.bfloat16).to(tl.float32)",
     ),
     tc.edit("repeat", "the last column is left unwritten", "(columns[None, :] < N)", "(columns[None, :] < N - 1)"),
     tc.edit(
         "repeat",
         "the launcher reads a scale on the host",
-        "    rows, columns, stages =",
-        "    a_scale.max().item()\n    rows, columns, stages =",
+        "    programs =",
+        "    a_scale.max().item()\n    programs =",
         first="graph*",
         needs_gpu=True,
     ),
@@ -173,7 +192,7 @@ SCALED_MATMUL = tc.contract(
     returns=lambda M, N: {"out": tc.bf16[M, N]},
     oracle=oracle,
     sizes={
-        "M": tc.rows(model=[1, 16, 1024, 4096]),
+        "M": tc.rows(model=[1, 16, 256, 1024, 4096]),
         "N": tc.rows(model=[3072, 6144], multiple_of="multiple_of"),
         "K": tc.size(model=[3072, 6144], multiple_of="multiple_of", up_to=2**14),
     },

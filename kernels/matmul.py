@@ -5,20 +5,21 @@ from typing import NamedTuple
 import torch
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tf_contract.kernels.launching import FP8, check, tiles
+from tf_contract.kernels.launching import FP8, check, descriptor, launch, tiles
 
-# Hopper's FP8 accumulator keeps 14 bits, so each step of 128 products is promoted to fp32.
+# Hopper's FP8 accumulator keeps 14 bits, so each step of 128 products is added to an fp32 sum.
 DEPTH = tl.constexpr(128)
+DOT_ROWS = tl.constexpr(64)  # that the tensor cores want on the left
 BAND = tl.constexpr(16)  # tile rows that run together and so share `b` in the cache
-RESIDENT_PROGRAMS = 264  # two on each of an H100's multiprocessors
+MULTIPROCESSORS = 132  # of an H100
 
 
 class Tiling(NamedTuple):
     rows: int
     columns: int
     stages: int
+    wave: int = 2**31 - 1  # the most programs in one launch
 
 
 @triton.jit
@@ -36,55 +37,65 @@ def _operand_tile(
     return tile
 
 
-@triton.jit(do_not_specialize=["M", "stride_a_scale", "stride_b_scale", "stride_bias"])
+@triton.jit
+def _add_products(sums: tl.tensor, left: tl.tensor, right: tl.tensor, SWAPPED: tl.constexpr) -> tl.tensor:
+    # `max_num_imprecise_acc` promotes too, but then ptxas waits after every tensor core instruction.
+    return sums + tl.dot(right if SWAPPED else left, (left if SWAPPED else right).T)
+
+
+@triton.jit(do_not_specialize=["M", "first_program", "stride_a_scale", "stride_b_scale", "stride_bias"])
 def _scaled_matmul(
     a: tl.tensor, b: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor, bias: tl.tensor, out: tl.tensor, M: tl.tensor,
     N: tl.tensor, K: tl.tensor, stride_am: tl.tensor, stride_ak: tl.tensor, stride_bn: tl.tensor, stride_bk: tl.tensor,
-    stride_a_scale: tl.tensor, stride_b_scale: tl.tensor, stride_bias: tl.tensor, ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr, TMA: tl.constexpr,
+    stride_a_scale: tl.tensor, stride_b_scale: tl.tensor, stride_bias: tl.tensor, first_program: tl.tensor,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, TMA: tl.constexpr,
 ) -> None:  # fmt: skip
     band_size = BAND * ((N - 1) // COLUMNS + 1)
-    band, place = tl.program_id(0) // band_size, tl.program_id(0) % band_size
+    program = first_program + tl.program_id(0)
+    band, place = program // band_size, program % band_size
     height = tl.minimum((M - 1) // ROWS + 1 - band * BAND, BAND)
     first_row = (band * BAND + place % height).to(tl.int64) * ROWS
     first_column = (place // height).to(tl.int64) * COLUMNS
 
-    # The tensor cores want 64 rows on the left. With few tokens, the weight goes there.
-    SWAPPED: tl.constexpr = ROWS < 64
-    sums = tl.zeros((COLUMNS if SWAPPED else ROWS, ROWS if SWAPPED else COLUMNS), tl.float32)
+    # With few tokens the weight goes on the left. A tall tile is two slabs, so that a step's products fit in registers.
+    SWAPPED: tl.constexpr = ROWS < DOT_ROWS
+    SLAB: tl.constexpr = ROWS if SWAPPED else DOT_ROWS
+    upper = tl.zeros((COLUMNS if SWAPPED else SLAB, SLAB if SWAPPED else COLUMNS), tl.float32)
+    lower = upper
     for start in range(0, K, DEPTH):
-        left = _operand_tile(a, first_row, start, M, K, stride_am, stride_ak, ROWS, TMA)
+        left = _operand_tile(a, first_row, start, M, K, stride_am, stride_ak, SLAB, TMA)
         right = _operand_tile(b, first_column, start, N, K, stride_bn, stride_bk, COLUMNS, TMA)
-        sums = tl.dot(right if SWAPPED else left, (left if SWAPPED else right).T, sums, max_num_imprecise_acc=DEPTH)
+        if ROWS > SLAB:
+            below = _operand_tile(a, first_row + SLAB, start, M, K, stride_am, stride_ak, SLAB, TMA)
+            lower = _add_products(lower, below, right, SWAPPED)
+        upper = _add_products(upper, left, right, SWAPPED)
     if SWAPPED:
-        sums = sums.T
+        upper = upper.T
 
-    rows = first_row + tl.arange(0, ROWS)
     columns = first_column + tl.arange(0, COLUMNS)
-    row_scales = tl.load(a_scale + rows * stride_a_scale, mask=rows < M, other=0.0)
     column_scales = tl.load(b_scale + columns * stride_b_scale, mask=columns < N, other=0.0)
-    result = sums * row_scales[:, None] * column_scales[None, :]
-    if bias is not None:
-        result += tl.load(bias + columns * stride_bias, mask=columns < N, other=0.0).to(tl.float32)[None, :]
-    inside = (rows[:, None] < M) & (columns[None, :] < N)
-    tl.store(out + rows[:, None] * N + columns[None, :], result.to(tl.bfloat16), mask=inside)
+    for slab in tl.static_range(ROWS // SLAB):
+        sums = lower if slab else upper
+        rows = first_row + slab * SLAB + tl.arange(0, SLAB)
+        row_scales = tl.load(a_scale + rows * stride_a_scale, mask=rows < M, other=0.0)
+        result = sums * row_scales[:, None] * column_scales[None, :]
+        if bias is not None:
+            result += tl.load(bias + columns * stride_bias, mask=columns < N, other=0.0).to(tl.float32)[None, :]
+        inside = (rows[:, None] < M) & (columns[None, :] < N)
+        tl.store(out + rows[:, None] * N + columns[None, :], result.to(tl.bfloat16), mask=inside)
 
 
 def _tiling(M: int, N: int) -> Tiling:
-    if M <= 16:
+    if M <= 32:
         return Tiling(16, 64, 8)
-    if M <= 128:
-        return Tiling(64, 64, 6)
-    programs = tiles(M, 64) * tiles(N, 128)
-    if programs <= RESIDENT_PROGRAMS:
-        return Tiling(64, 128, 4)
-    return Tiling(64, 128, 3) if programs < 4 * RESIDENT_PROGRAMS else Tiling(128, 128, 3)
-
-
-def _suits_tma(operand: torch.Tensor) -> bool:
-    (rows, K), (stride_row, stride_k) = operand.shape, operand.stride()
-    aligned = stride_row % 16 == 0 and operand.data_ptr() % 16 == 0
-    return aligned and stride_k == 1 and 0 < K <= stride_row < 2**31 and 0 < rows < 2**31
+    # Fewer stages let more programs share a multiprocessor, so the deepest pipeline that needs one wave wins.
+    squares = tiles(M, 64) * tiles(N, 64)
+    if squares <= 3 * MULTIPROCESSORS:
+        return Tiling(64, 64, 6 if squares <= 2 * MULTIPROCESSORS else 4)
+    if squares <= 18 * MULTIPROCESSORS:
+        # In one launch, two or three waves of these tiles spread unevenly over the multiprocessors.
+        return Tiling(64, 128, 3, wave=3 * MULTIPROCESSORS)
+    return Tiling(128, 128, 3)
 
 
 def scaled_matmul(
@@ -99,16 +110,18 @@ def scaled_matmul(
     check("b_scale", b_scale, (N, 1), torch.float32, device=device)
     if bias is not None:
         check("bias", bias, (N,), torch.bfloat16, device=device)
-    out = a.new_empty((M, N), dtype=torch.bfloat16)
-    rows, columns, stages = _tiling(M, N)
-    tma = M > 128 and _suits_tma(a) and _suits_tma(b)
-    left = TensorDescriptor.from_tensor(a, [rows, DEPTH.value]) if tma else a
-    right = TensorDescriptor.from_tensor(b, [columns, DEPTH.value]) if tma else b
-    strides = (*a.stride(), *b.stride(), a_scale.stride(0), b_scale.stride(0), 0 if bias is None else bias.stride(0))
+    out = a.new_empty(M, N, dtype=torch.bfloat16)
+    rows, columns, stages, wave = _tiling(M, N)
+    # Up to 128 rows, descriptors cost the host more time than they save the GPU.
+    left = descriptor(a, DOT_ROWS.value, DEPTH.value) if M > 128 else None
+    right = left and descriptor(b, columns, DEPTH.value)
+    tma = right is not None
+    memory = (left if tma else a, right if tma else b, a_scale, b_scale, bias, out)
+    bias_stride = 0 if bias is None else bias.stride()[0]
+    strides = (*a.stride(), *b.stride(), a_scale.stride()[0], b_scale.stride()[0], bias_stride)
     warps = 8 if rows == 128 and not tma else 4  # plain loads need registers for their addresses
-    with torch.cuda.device(device):
-        _scaled_matmul[(tiles(M, rows) * tiles(N, columns),)](
-            left, right, a_scale, b_scale, bias, out, M, N, K, *strides, rows, columns, tma,
-            num_warps=warps, num_stages=stages,
-        )  # fmt: skip
+    programs = tiles(M, rows) * tiles(N, columns)
+    for first in range(0, programs, wave):
+        numbers = (M, N, K, *strides, first, rows, columns, tma)
+        launch(_scaled_matmul, (min(programs - first, wave), 1, 1), device, memory, numbers, warps, stages)
     return out

@@ -4,10 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
-from tf_contract.kernels.launching import FP8, block_for, check
+from tf_contract.kernels.launching import FP8, check, launch
 
 GROUP = tl.constexpr(128)
-MOST_GROUPS_AT_ONCE = 16
 # Below these a reciprocal could overflow, so the row or the group counts as zero.
 LEAST_ROW_AMAX = tl.constexpr(2.0**-100)
 LEAST_GROUP_AMAX = tl.constexpr(2.0**-121)
@@ -17,10 +16,11 @@ ROUNDER = tl.constexpr(1.5 * 2.0**23)
 
 @triton.jit
 def _load_groups(
-    row_start: tl.tensor, groups: tl.tensor, group_count: tl.tensor, stride_column: tl.tensor,
+    row_start: tl.tensor, groups: tl.tensor, group_count: tl.tensor, stride_column: tl.tensor, EVICTION: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     columns = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
-    return tl.load(row_start + columns * stride_column, mask=groups[:, None] < group_count, other=0.0).to(tl.float32)
+    mask = groups[:, None] < group_count
+    return tl.load(row_start + columns * stride_column, mask=mask, other=0.0, eviction_policy=EVICTION).to(tl.float32)
 
 
 @triton.jit
@@ -57,14 +57,15 @@ def _quantize_residual(
     lanes = tl.arange(0, GROUPS).to(tl.int64)
     peaks = tl.zeros((GROUPS, GROUP), tl.float32)
     for start in range(0, group_count, GROUPS):
-        peaks = tl.maximum(peaks, tl.abs(_load_groups(row_start, start + lanes, group_count, stride_column)))
+        values = _load_groups(row_start, start + lanes, group_count, stride_column, "")
+        peaks = tl.maximum(peaks, tl.abs(values))
     amax = tl.max(peaks)
     scale = tl.where(amax >= LEAST_ROW_AMAX, tl.div_rn(amax, 448.0), 1.0)
     tl.store(row_scales + row, scale)
     inverse = tl.div_rn(1.0, scale)
     for start in range(0, group_count, GROUPS):
         live = start + lanes < group_count
-        values = _load_groups(row_start, start + lanes, group_count, stride_column)
+        values = _load_groups(row_start, start + lanes, group_count, stride_column, "evict_first")
         code = _nearest_code(values * inverse)
         packed, step = _correction(tl.fma(code, -scale, values), GROUPS)
         groups = row * group_count + start + lanes
@@ -84,9 +85,8 @@ def quantize_residual(w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torc
     row_scales = w.new_empty((N,), dtype=torch.float32)
     residual = w.new_empty((N, K // 2), dtype=torch.uint8)
     residual_scales = w.new_empty((N, group_count), dtype=torch.float32)
-    groups = block_for(group_count, 4, MOST_GROUPS_AT_ONCE)
-    with torch.cuda.device(w.device):
-        _quantize_residual[(N,)](
-            w, codes, row_scales, residual, residual_scales, group_count, *w.stride(), groups, num_warps=groups // 4
-        )
+    # Long rows take more warps each, so that fewer rows wait in the cache for their second pass.
+    groups = 16 if group_count > 32 else 8 if group_count > 4 else 4
+    memory = (w, codes, row_scales, residual, residual_scales)
+    launch(_quantize_residual, (N, 1, 1), w.device, memory, (group_count, *w.stride(), groups), warps=groups // 4)
     return codes, row_scales, residual, residual_scales
