@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,6 @@ import torch
 
 from tf_contract import blocks
 from tf_contract.autotuning import Tuning, UnusableConfiguration
-from tf_contract.cross_compiling import compiling_for
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.session import Session
 from tf_contract.errors import Broken, NotRunHere, broken
@@ -23,6 +22,7 @@ from tf_contract.layouts import LAYOUTS
 from tf_contract.reports.record import ChipUse
 
 Outputs = dict[str, torch.Tensor]
+Context = AbstractContextManager[None]
 SIGNATURE = "the kernel returns what its signature says"
 ROOM_FOR_A_LIGHT_CASE = 2**34  # bytes of GPU memory
 
@@ -86,7 +86,7 @@ class Call:
         self.finish(outputs)
         return outputs
 
-    def start(self, *, first_call: bool = False, guarded: bool = True) -> Outputs:
+    def start(self, *, first_call: bool = False, guarded: bool = True, within: Context | None = None) -> Outputs:
         """Call the kernel without waiting for the device."""
         tensors = {name: slot.tensor.detach() for name, slot in self.slots.items()}
         with self._blaming_the_kernel(), _keeping_quiet(), ExitStack() as stack:
@@ -99,8 +99,7 @@ class Call:
                     if name in self.inputs.contract.writes:
                         self.session.mark_unwritten(tensor)
                 stack.enter_context(self.session.active())
-            if self.inputs.case.chip:
-                stack.enter_context(compiling_for(self.inputs.case.chip, self.bench.compiled))
+            stack.enter_context(within or nullcontext())
             try:
                 returned = self.bench.kernel(*(self.inputs.arguments | tensors).values())
             finally:

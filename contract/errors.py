@@ -43,7 +43,11 @@ def users_line(error: BaseException) -> str:
     """The innermost `file:line` of a traceback that is neither a library's nor the harness's."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}"
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    return line_among(traceback.extract_tb(error.__traceback__))
+
+
+def line_among(frames: traceback.StackSummary) -> str:
+    for frame in reversed(frames):
         in_harness = frame.filename.startswith(_HARNESS) and Path(frame.filename).parent.name not in (
             "kernels",
             "cases",

@@ -38,6 +38,8 @@ def start_fork_server() -> None:
 
 
 def _serve(connection: Connection, settings: Settings, gpu: int, log: str) -> None:
+    import triton
+
     from tf_contract.worker import Worker
 
     def die_with_parent() -> None:
@@ -51,7 +53,9 @@ def _serve(connection: Connection, settings: Settings, gpu: int, log: str) -> No
     with tempfile.TemporaryFile() as printed, open(log, "ab") as errors:
         os.dup2(printed.fileno(), 1)
         os.dup2(errors.fileno(), 2)
-    worker = Worker(settings, gpu)
+    worker = Worker(settings, gpu, lambda: connection.send(None))
+    # However many configurations a case compiles, only the time since the last one counts toward a hang.
+    triton.knobs.runtime.jit_post_compile_hook = lambda **_: worker.still_alive()
     while True:
         method, arguments = connection.recv()
         try:
@@ -85,8 +89,9 @@ class Lane:
             self._start()
         try:
             self._connection.send((method, arguments))
-            self._wait(timeout)
-            answer, spoiled = self._connection.recv()
+            while (message := self._receive(timeout)) is None:
+                pass
+            answer, spoiled = message
         except (EOFError, ConnectionError):
             raise self._death() from None
         except BaseException:
@@ -98,7 +103,7 @@ class Lane:
             raise answer
         return answer
 
-    def _wait(self, timeout: float) -> None:
+    def _receive(self, timeout: float) -> Any:
         deadline = time.monotonic() + timeout
         while not self._connection.poll(POLL_SECONDS):
             if self.pool.closed:
@@ -109,6 +114,7 @@ class Lane:
                 if (used := psutil.Process(self._process.pid).memory_info().rss) > self.pool.most_memory:
                     detail = f"the worker was stopped at {used / 2**30:.1f} GB"
                     raise broken("misbehaved", "a kernel needs memory in proportion to its job", detail)
+        return self._connection.recv()
 
     def _death(self) -> Broken:
         self._process.join(5)

@@ -10,6 +10,7 @@ import torch
 
 from tf_contract import blocks
 from tf_contract.call import Bench, Call, Outputs, Refused, shares_storage
+from tf_contract.cross_compiling import compiling_for
 from tf_contract.errors import Broken, NotRunHere, broken
 from tf_contract.faults import FITS_THE_CHIP
 from tf_contract.formats import is_float, widen
@@ -18,6 +19,7 @@ from tf_contract.interval import show
 from tf_contract.layouts import Shape
 from tf_contract.oracle import Oracle, first_of, mismatch
 from tf_contract.planned import Procedure
+from tf_contract.stream_rules import CAPTURABLE, CURRENT_STREAM, watching
 
 # 0xFF is NaN in every float format; 0x7F is huge, which a maximum that drops NaN still picks up.
 POISONS = (0xFF, 0x7F)
@@ -87,7 +89,7 @@ class Trial:
         later = Call(self.bench, self._other_inputs(), POISONS[1], backwards=True)
         later.run()  # so that whatever the kernel remembers about these tensors is stale
         later.load(self.inputs)
-        for turn in range(1 if self.bench.emulated else GPU_REPEATS[self.profile]):
+        for turn in range(1 if self.bench.emulated else GPU_REPEATS["quick" if self.case.heavy else self.profile]):
             later = Call(self.bench, self.inputs, (0x00, *POISONS)[turn % 3]) if turn else later
             outputs = later.run()
             for name, tensor in outputs.items():
@@ -130,11 +132,10 @@ class Trial:
             outputs = call.start()
             seen = {name: blocks.raw(tensor).clone().view(tensor.dtype) for name, tensor in outputs.items()}
         call.finish(outputs)
-        self.judge(seen, "work goes to the caller's current stream")
+        self.judge(seen, CURRENT_STREAM)
 
     def graph(self) -> None:
         call, graph = self._warm_call(), torch.cuda.CUDAGraph()
-        rule = "after one warm call, the work can be captured in a CUDA graph"
         with torch.cuda.stream(torch.cuda.Stream()):
             graph.capture_begin()
             try:
@@ -143,7 +144,7 @@ class Trial:
             except (Broken, RuntimeError) as error:
                 finding = error.finding if isinstance(error, Broken) else None
                 detail = (finding.detail if finding else str(error)).partition("\n")[0]
-                failure = broken("not capturable", rule, detail)
+                failure = broken("not capturable", CAPTURABLE, detail)
                 failure.finding.source = finding.source if finding else ""
                 raise failure from None
         self.bench.synchronize()
@@ -156,10 +157,11 @@ class Trial:
             self.judge(outputs, "a replayed CUDA graph gives a fresh result")
 
     def _warm_call(self) -> Call:
-        if self.bench.emulated:
-            raise NotRunHere("needs a GPU")
         call = Call(self.bench, self._other_inputs(), self.poison)
         call.run()
+        if self.bench.emulated:
+            call.start(within=watching(capturing=self.case.procedure == "graph"))
+            raise NotRunHere("needs a GPU")
         return call
 
     def refuse(self) -> None:
@@ -173,7 +175,7 @@ class Trial:
 
     def fit(self) -> None:
         try:
-            Call(self.bench, self.inputs, self.poison).start()
+            Call(self.bench, self.inputs, self.poison).start(within=compiling_for(self.case.chip, self.bench.compiled))
         except Refused as error:
             # With nothing computed, a launcher's own exception may only be about the values that it finds.
             if not re.match(r"\w*Compil|PTXASError|RuntimeError: PassManager", error.finding.detail):

@@ -1,7 +1,6 @@
 """Running single cases and controls on the workers of a pool."""
 
 import os
-import shlex
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -13,15 +12,18 @@ from pathlib import Path
 from tf_contract.errors import Broken, UsageError
 from tf_contract.planned import Case
 from tf_contract.pool import Lane, Pool, start_fork_server
+from tf_contract.project import read_project
+from tf_contract.reports.known import mark_known
 from tf_contract.reports.record import CaseRecord, ControlRecord, Environment, Finding, Shrunk
 from tf_contract.reports.storage import write_atomically
 from tf_contract.saved import file_for
 from tf_contract.selection import Selected, select
-from tf_contract.settings import DEFAULT_OUT, Settings
+from tf_contract.settings import Settings, replay_command
 from tf_contract.shrinking import shrink
 from tf_contract.spec import Control
 
 WORKERS_PER_GPU = 12
+MOST_WATCHED_WORK = 2**18  # the emulator can only fail a stream or a graph case, never pass it, so it tries small ones
 # After this many, more of the same would only cost time.
 MOST_HANGS_OF_A_KERNEL = 2
 MOST_CRASHES_AT_A_GATE = 4
@@ -34,6 +36,7 @@ class Runner:
         self.pool, self.settings, self.environment = pool, pool.settings, environment
         self.selected = {each.contract.name: each for each in selection}
         self._heavy = [threading.Lock() for _ in range(gpus)]
+        self.known = read_project().known
         self._losses: Counter[str] = Counter()
 
     @property
@@ -51,17 +54,19 @@ class Runner:
         return source
 
     def needs_gpu(self, case: Case) -> bool:
-        on_gpu_only = case.emulation == "none" or case.procedure in ("stream", "graph")
+        on_gpu_only = case.emulation == "none" or (
+            case.procedure in ("stream", "graph") and case.work > MOST_WATCHED_WORK
+        )
         return self.emulated and (on_gpu_only or self.selected[case.kernel].contract.needs_gpu)
 
-    def attempt(self, lane: Lane, case: Case, control: str | Control | None = None) -> CaseRecord:
+    def attempt(self, lane: Lane, case: Case, control: str | Control | None = None, timeout: float = 0) -> CaseRecord:
         if self.needs_gpu(case):
             return CaseRecord(case.address, "not run here", reason="needs a GPU")
         if case.kernel not in lane.loaded:
             self.load(lane, case.kernel)
         with self._heavy[lane.gpu] if case.heavy and not self.emulated else nullcontext():
             try:
-                record: CaseRecord = lane.ask("run", case, control, timeout=self.settings.timeout)
+                record: CaseRecord = lane.ask("run", case, control, timeout=timeout or self.settings.timeout)
             except Broken as error:
                 return CaseRecord(case.address, "fail", error.finding)
         return record
@@ -70,40 +75,52 @@ class Runner:
         gate = f"{case.kernel}/{case.gate}"
         if self._losses[case.kernel] >= MOST_HANGS_OF_A_KERNEL or self._losses[gate] >= MOST_CRASHES_AT_A_GATE:
             return CaseRecord(case.address, "not run here", reason="skipped: the kernel keeps losing its worker")
-        record = self.attempt(lane, case)
-        if record.finding and case.kernel not in lane.loaded:
+        try:
+            record = self.attempt(lane, case)
+        except UsageError as error:  # a fresh worker failed to load what an earlier one could
+            record = CaseRecord(case.address, "error", reason=str(error))
+        mark_known(record, self.known, self.environment.device)
+        if record.outcome == "fail" and record.finding and case.kernel not in lane.loaded:
             self._losses[case.kernel if record.finding.kind == "timed out" else gate] += 1
-        if record.outcome in ("fail", "error"):
+        if record.outcome in ("fail", "error", "known"):
             record.command = self.settings.command("replay", case.address, "--original")
         return record
 
-    def shrunk(self, lane: Lane, case: Case, finding: Finding) -> Shrunk:
-        """Shrink a failure, and save its input in the report's folder."""
+    def shrunk(self, lane: Lane, case: Case, finding: Finding) -> Shrunk | None:
+        """Shrink a failure, and save its input in the report's folder. If that fails, the finding stands without."""
 
         def attempt(candidate: Case) -> Finding | None:
             return self.attempt(lane, candidate).finding
 
-        small, finding = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
-        file, out = file_for(case.address), self.settings.out
-        path = Path(out, file)
-        content, texts, script = lane.ask("export", small, case.address, finding, str(path.resolve()))
+        file = file_for(case.address)
+        path = Path(self.settings.out, file)
+        try:
+            small, finding = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
+            content, texts, script = lane.ask("export", small, case.address, finding, str(path.resolve()))
+        except (Broken, UsageError):
+            return None
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
-        command = shlex.join(["tf-contract", "replay", case.address, *(["--out", out] * (out != DEFAULT_OUT))])
-        return Shrunk(small.sizes, texts, finding, file, command, script)
+        return Shrunk(small.sizes, texts, finding, file, replay_command(case.address, self.settings.out), script)
 
     def control(self, lane: Lane, kernel: str, control: Control, outcomes: dict[str, str]) -> ControlRecord:
-        """Try a control on the cases of its gate that the real kernel passes, until one catches it."""
+        """Try a control on the cases of its gate that the real kernel passes, until one catches it.
+
+        `outcomes` holds the real kernel's, by address. Those that it lacks, such as another shard's, are added.
+        """
         record = ControlRecord(control.name, control.gate, "", "missed")
         cases = [case for case in self.selected[kernel].cases if case.gate == control.gate]
-        passed = [case for case in cases if outcomes.get(case.address) == "pass"]
         if self.emulated and self.selected[kernel].contract.needs_gpu:
             return replace(record, outcome="not run here", reason="needs a GPU")
         try:
             record.diff = lane.ask("diff", kernel, control.name)
             if self.emulated and control.needs_gpu:
                 return replace(record, outcome="not run here", reason="needs a GPU")
-            for case in sorted(passed, key=lambda case: not fnmatchcase(case.name, control.first)):
+            for case in sorted(cases, key=lambda case: not fnmatchcase(case.name, control.first)):
+                if case.address not in outcomes:
+                    outcomes[case.address] = self.case(lane, case).outcome
+                if outcomes[case.address] != "pass":
+                    continue
                 result = self.attempt(lane, case, control.name)
                 if result.finding and result.finding.kind in RED_KINDS:
                     return replace(record, outcome="red as planted", case=case.address, finding=result.finding)
@@ -114,14 +131,12 @@ class Runner:
             return replace(record, reason=str(error))
         except Broken as error:
             return replace(record, reason=str(error.finding))
-        if not passed:
-            return replace(record, reason="the real kernel passes no case of its gate, so nothing can prove it")
-        hinted = [case for case in cases if fnmatchcase(case.name, control.first)]
-        if hinted and all(outcomes.get(case.address) == "not run here" for case in hinted):
+        hinted = {outcomes[case.address] for case in cases if fnmatchcase(case.name, control.first)}
+        if hinted == {"not run here"}:
             return replace(record, outcome="not run here", reason="the cases that should catch it did not run")
-        return replace(
-            record, reason=f"it stays green on all {len(passed)} cases of its gate that the real kernel passes"
-        )
+        if passed := sum(outcomes[case.address] == "pass" for case in cases):
+            return replace(record, reason=f"it stays green on all {passed} cases of its gate that the kernel passes")
+        return replace(record, reason="the real kernel passes no case of its gate, so nothing can prove it")
 
 
 @contextmanager
@@ -130,7 +145,7 @@ def open_runner(settings: Settings) -> Iterator[Runner]:
     selection = select(settings)
     with Pool(settings) as scout:
         environment, gpus = scout.ask("machine")
-    gpus = gpus if environment.device == "cuda" else 1
+    gpus = gpus if environment.device == "cuda" and settings.profile == "nightly" else 1
     cores = len(os.sched_getaffinity(0))
     jobs = settings.jobs or (cores if environment.device == "cpu" else max(min(cores, WORKERS_PER_GPU * gpus), gpus))
     with Pool(replace(settings, device=environment.device), jobs, gpus) as pool:

@@ -2,16 +2,18 @@
 
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from tf_contract.planned import Case
 from tf_contract.pool import Lane
 from tf_contract.progress import Progress
+from tf_contract.reports.known import fail_fixed
 from tf_contract.reports.record import CaseRecord, KernelRecord, Run, Shrunk
 from tf_contract.runner import Runner, open_runner
 from tf_contract.settings import Settings
+from tf_contract.sharding import describe_shard, share_of
 from tf_contract.targets import target_name
 
 SHRUNK_RULES_AT_A_GATE = 2
@@ -31,6 +33,7 @@ def run(settings: Settings, command: str, progress: Progress) -> Run:
         cases, controls = {each.address: each for each in kernel.cases}, {each.name: each for each in kernel.controls}
         kernel.cases = [cases[each.address] for each in selected.cases if each.address in cases]
         kernel.controls = [controls[each.name] for each in selected.contract.controls if each.name in controls]
+    fail_fixed(record)
     record.seconds = round(time.perf_counter() - clock, 2)
     return record
 
@@ -55,6 +58,7 @@ def _blank_record(runner: Runner, command: str) -> Run:
     record = Run(
         runner.environment, command, started, settings.seed, settings.profile, settings.require_all, settings.options
     )
+    record.known = list(runner.known)
     sources = dict(runner.pool.map(runner.load, runner.selected))
     for name, selected in runner.selected.items():
         contract = selected.contract
@@ -67,27 +71,45 @@ def _fill_in(record: Run, runner: Runner, progress: Progress) -> None:
     kernels = {kernel.name: kernel for kernel in record.kernels}
     whole = [each.contract for each in runner.selected.values() if not each.narrowed]
     controls = [(contract.name, control) for contract in whole for control in contract.controls]
-    # Neighbouring cases need the same compilation, so they are kept apart lest two workers both do it.
     cases = [case for each in runner.selected.values() for case in each.cases]
-    cases.sort(key=lambda case: zlib.crc32(case.address.encode()))
-    results: dict[str, CaseRecord] = {}
+    cases.sort(key=lambda case: (case.kernel, case.procedure, case.heavy, case.work))
+    if shard := runner.settings.shard:
+        record.shard = describe_shard(shard, record.kernels, cases, controls)
+        cases, controls = share_of(cases, shard), share_of(controls, shard)
+        for kernel in record.kernels:
+            kernel.narrowed = True
 
-    def shrunk(lane: Lane, case: Case) -> Shrunk:
-        finding = results[case.address].finding
-        assert finding
-        return runner.shrunk(lane, case, finding)
+    def finished(case: Case, result: CaseRecord) -> None:
+        kernels[case.kernel].cases.append(result)
+        progress.advance()
 
     with progress.running(runner.environment, len(cases), len(controls)):
-        for case, result in runner.pool.map(runner.case, cases):
-            results[case.address] = result
-            kernels[case.kernel].cases.append(result)
-            progress.advance()
-        for case, small in runner.pool.map(shrunk, _worth_shrinking(cases, results)):
-            results[case.address].shrunk = small
+        results = judge(runner, cases, finished)
         outcomes: dict[str, str] = {address: result.outcome for address, result in results.items()}
         for (name, _), caught in runner.pool.map(lambda lane, job: runner.control(lane, *job, outcomes), controls):
             kernels[name].controls.append(caught)
             progress.advance()
+
+
+def judge(
+    runner: Runner, cases: list[Case], finished: Callable[[Case, CaseRecord], None] = lambda case, result: None
+) -> dict[str, CaseRecord]:
+    """Run cases, and shrink the most telling failures. Gives the results by address."""
+    # Neighbouring cases need the same compilation, so they are kept apart lest two workers both do it.
+    cases = sorted(cases, key=lambda case: zlib.crc32(case.address.encode()))
+    results: dict[str, CaseRecord] = {}
+
+    def shrunk(lane: Lane, case: Case) -> Shrunk | None:
+        finding = results[case.address].finding
+        assert finding
+        return runner.shrunk(lane, case, finding)
+
+    for case, result in runner.pool.map(runner.case, cases):
+        results[case.address] = result
+        finished(case, result)
+    for case, small in runner.pool.map(shrunk, _worth_shrinking(cases, results)):
+        results[case.address].shrunk = small
+    return results
 
 
 def _worth_shrinking(cases: Iterable[Case], results: dict[str, CaseRecord]) -> list[Case]:

@@ -21,6 +21,7 @@ class Settings:
     chips: tuple[str, ...] = ()
     tensor_files: tuple[str, ...] = ()
     out: str = DEFAULT_OUT
+    shard: tuple[int, int] | None = None  # which, from 1, and of how many
     jobs: int | None = None
     require_all: bool = False
     timeout: float = DEFAULT_TIMEOUT
@@ -45,3 +46,8 @@ class Settings:
             if getattr(self, name) != getattr(Settings, name):
                 words += [f"--{name}", str(getattr(self, name))]
         return shlex.join(words)
+
+
+def replay_command(address: str, out: str) -> str:
+    """The command line that runs the input saved for `address` in the report at `out`."""
+    return shlex.join(["tf-contract", "replay", address, *(["--out", out] * (out != DEFAULT_OUT))])

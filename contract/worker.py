@@ -1,5 +1,6 @@
 """The jobs that a worker process does. Kernels run only here, since a CUDA fault poisons its process."""
 
+import inspect
 import time
 import zlib
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from tf_contract.environment import describe_machine
 from tf_contract.errors import Broken, NotRunHere, UsageError, describe, users_line
 from tf_contract.faults import finding_for
 from tf_contract.inputs import Inputs, build
+from tf_contract.launches import Launched, LaunchLog
 from tf_contract.planned import Case
 from tf_contract.procedures import Trial
 from tf_contract.registry import load_contracts
@@ -34,8 +36,10 @@ SWEPT_CONFIGURATIONS = 4  # of an autotuner, on each case of gate `exact` in the
 class Worker:
     settings: Settings
     gpu: int = 0
+    still_alive: Callable[[], None] = lambda: None
     spoiled: bool = False  # this process must take no further job
     _kernels: dict[tuple[str, Control | None], Callable[..., Any]] = field(default_factory=dict)
+    _launch_log: LaunchLog | None = None
 
     def machine(self) -> tuple[Environment, int]:
         return describe_machine(self.settings.device), torch.cuda.device_count()
@@ -86,6 +90,17 @@ class Worker:
     def diff(self, name: str, control: str) -> str:
         return controls.diff_of(self.kernel(name), next(c for c in self.contracts[name].controls if c.name == control))
 
+    def source(self, name: str) -> tuple[str, str, str]:
+        """The file that defines a kernel, its text, and the kernel's name in it."""
+        kernel = self.kernel(name)
+        module, text = controls.source_of(kernel)
+        return module.__file__ or "", text, getattr(inspect.unwrap(kernel), "__qualname__", "").partition(".")[0]
+
+    def launches(self) -> list[Launched]:
+        """The Triton launches since this was last called. The first call begins to note them."""
+        self._launch_log = self._launch_log or LaunchLog()
+        return self._launch_log.take()
+
     def export(self, case: Case, address: str, finding: Finding, file: str) -> tuple[bytes, dict[str, str], str]:
         """A case's inputs as the content of a file, as text and as a script."""
         inputs = build(self.contracts[case.kernel], case, self.settings.seed)
@@ -127,6 +142,7 @@ class Worker:
         trial, tuning = Trial(bench, inputs, self.settings.seed, self.settings.profile), bench.tuning
         unusable, choices = [], [0]
         for tuning.choice in choices:
+            self.still_alive()
             try:
                 trial.run()
             except UnusableConfiguration as error:

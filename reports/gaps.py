@@ -28,7 +28,7 @@ def kernel_gaps(row: Row) -> Iterator[Gap]:
         elif cell.standing == "waived":
             yield Gap(cell.standing, f"{kernel.name}/{gate}", kernel.waived[gate])
     if kernel.narrowed:
-        yield Gap("narrowed", kernel.name, "only some of its cases were selected, and no controls")
+        yield Gap("narrowed", kernel.name, "only some of its cases and controls were selected")
     if unproven(kernel):
         yield Gap("unproven", kernel.name, "no control shows that its checks can fail")
 

@@ -60,6 +60,8 @@ def _parts(digest: Digest) -> Iterator[str]:
     yield f"## tf-contract: {result.headline}{', with gaps' if unchecked and not result.status else ''}"
     yield block(clipped(one_line(result.caveats), LONGEST_BLOCK // 2), result.summary)
     yield f"On {code(run.environment.device_name)}, seed {run.seed}: {code(run.command)}"
+    if since := digest.changes:
+        yield f"Since the last night: {len(since.new):,} new, {len(since.fixed):,} fixed, {len(since.flaky):,} flaky."
     yield from _section("Findings", [_group(group) for group in found[:MOST_ITEMS]], len(found))
     controls = [
         f"**missed** {code(f'{kernel.name}/{control.gate}')} {code(control.name)}: {code(control.reason)}"

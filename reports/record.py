@@ -18,6 +18,7 @@ Kind = Literal[
     "crashed",
     "timed out",
     "misbehaved",
+    "fixed",
 ]
 
 
@@ -133,6 +134,34 @@ class Environment:
     commit: str
 
 
+@dataclass(frozen=True)
+class KnownFinding:
+    case: str  # an address or a glob
+    rule: str  # a part of the finding's text
+    reason: str
+    device: str = ""  # if it fails on only one
+
+
+@dataclass
+class Shard:
+    index: int  # from 1
+    count: int
+    plan: str  # a hash of what all the shards together run
+    narrowed: list[str] = field(default_factory=list)  # kernels that even all the shards together run only in part
+
+
+@dataclass
+class Night:
+    """What is kept of an earlier run."""
+
+    started: str
+    commit: str
+    seed: int
+    failed: list[str]
+    passed: list[str]  # of those that failed on some night
+    shares: dict[str, float]  # the worst, by kernel
+
+
 @dataclass
 class Run:
     environment: Environment
@@ -145,4 +174,7 @@ class Run:
     partial: bool = False  # interrupted before the end
     seconds: float = 0.0
     kernels: list[KernelRecord] = field(default_factory=list)
+    known: list[KnownFinding] = field(default_factory=list)
+    shard: Shard | None = None
+    history: list[Night] = field(default_factory=list)
     format: int = FORMAT

@@ -57,7 +57,7 @@ def verdict(run: Run) -> Verdict:
     )
 
     sampled = sum(case.sampled and case.outcome == "pass" for case in cases)
-    unjudged = [kernel.name for kernel in run.kernels if _lacks_a_judgement(kernel)]
+    unjudged = [kernel.name for kernel in run.kernels if _lacks_a_judgement(kernel) and not run.shard]
     caveats = [f"not run here: {outcomes['not run here']} of {len(cases)} cases, {controls['not run here']} controls"]
     if sampled:
         caveats.append(f"{sampled} cases sampled (accesses only)")
@@ -67,6 +67,8 @@ def verdict(run: Run) -> Verdict:
         caveats.append(f"unjudged: {', '.join(unjudged)}")
     if bare := [kernel.name for kernel in run.kernels if unproven(kernel)]:
         caveats.append(f"unproven (no controls): {', '.join(bare)}")
+    if run.shard:
+        caveats.append(f"shard {run.shard.index}/{run.shard.count}: only the merged shards can pass a kernel")
     if run.partial:
         caveats.append("interrupted: these results are partial")
 

@@ -1,16 +1,20 @@
 """`tf-contract`: run the cases and the controls, and write the reports."""
 
 import os
+import re
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from tf_contract.commands import options
 from tf_contract.errors import UsageError
+from tf_contract.reports.history import history_for
 from tf_contract.reports.record import Run
+from tf_contract.reports.storage import load
 from tf_contract.settings import DEFAULT_TIMEOUT
 
 
@@ -27,6 +31,8 @@ def check(
     chips: options.Chips = None,
     tensors: options.Tensors = None,
     jobs: options.Jobs = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run the I-th of N even parts, for `merge`.")] = None,
+    history: options.History = None,
     require_all: options.RequireAll = False,
     timeout: options.Timeout = DEFAULT_TIMEOUT,
 ) -> None:
@@ -38,12 +44,20 @@ def check(
         if sys.argv[1:2] != [context.invoked_subcommand]:
             raise UsageError(f"options go after the command: `tf-contract {context.invoked_subcommand} ...`")
         return
-    settings = options.settings_from(locals())
+    settings = options.settings_from(locals() | {"shard": None if shard is None else _parsed_shard(shard)})
     from tf_contract.progress import Progress
     from tf_contract.runs import run
 
     require_writable(out)
-    conclude(run(settings, shlex.join(["tf-contract", *sys.argv[1:]]), Progress()), out)
+    earlier = list(map(load, history or ()))
+    conclude(run(settings, shlex.join(["tf-contract", *sys.argv[1:]]), Progress()), out, earlier)
+
+
+def _parsed_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(found[1]), int(found[2])
 
 
 def require_writable(folder: Path) -> None:
@@ -53,9 +67,10 @@ def require_writable(folder: Path) -> None:
         raise UsageError(f"cannot write the reports to {folder}: {nearest} is not a writable folder")
 
 
-def conclude(run: Run, out: Path) -> NoReturn:
+def conclude(run: Run, out: Path, earlier: Sequence[Run] = ()) -> NoReturn:
     from tf_contract.reports.folder import write_reports
 
+    run.history = history_for(run, earlier) if earlier else run.history
     write_reports(run, out)
     report(run, str(out / "index.html"))
 

@@ -49,6 +49,9 @@ Chips = Annotated[
 Tensors = Annotated[
     list[str] | None, Option(metavar="FILE.safetensors", help="Add cases made from a checkpoint's weights.")
 ]
+History = Annotated[
+    list[Path] | None, Option(metavar="RESULTS", help="Earlier results, to show what is new and what is flaky.")
+]
 
 _FIELD_OF = {"impl": "impls", "contracts": "contract_files", "tensors": "tensor_files"}
 
