@@ -113,9 +113,9 @@ def judge(
 
 
 def _worth_shrinking(cases: Iterable[Case], results: dict[str, CaseRecord]) -> list[Case]:
-    """At each gate, the smallest failure of each rule. The others mostly have the same cause."""
+    """At each gate, the smallest planned failure of each rule. The others mostly have the same cause."""
     chosen: dict[tuple[str, str], dict[str, Case]] = {}
-    for case in sorted(cases, key=lambda case: (case.heavy, case.work)):
+    for case in sorted(cases, key=lambda case: (case.heavy, case.label.startswith("search"), case.work)):
         result = results[case.address]
         if result.outcome == "fail" and result.finding and not case.chip:
             by_rule = chosen.setdefault((case.kernel, case.gate), {})
