@@ -20,7 +20,7 @@ from benchmarks import emulator_kernels as kernels
 
 LEAST_MEAN = 20
 LEAST_SECONDS = 1.0  # of calls to each entry
-LEAST_CALLS = 3
+LEAST_CALLS = 2
 
 
 class Entry(NamedTuple):

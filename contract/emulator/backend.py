@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import triton
@@ -102,6 +102,9 @@ class EmulatorDriver:
     def get_benchmarker(self) -> Callable[..., list[float]]:
         return run_once
 
+    def get_empty_cache_for_benchmark(self) -> NoReturn:
+        raise Unsupported("the emulator cannot time a kernel")
+
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         def launch(x: int, y: int, z: int, stream: int, text: bytes, *rest: Any) -> None:
             # Triton keeps this function for good, so it must find the driver of the moment.
@@ -150,6 +153,8 @@ def _untimed(real_run: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def installed(on_launch: OnLaunch) -> Iterator[None]:
+    if triton.knobs.runtime.interpret:
+        raise Unsupported("TRITON_INTERPRET is set, so kernels would bypass the emulator and its checks: unset it")
     real_run = Autotuner.run
     Autotuner.run = _untimed(real_run)
     try:

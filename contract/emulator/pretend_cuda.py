@@ -1,9 +1,8 @@
 """Making CPU tensors and `torch.cuda` answer as an H100 would, so that launchers written for CUDA run unchanged."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import wraps
+from functools import update_wrapper
 from types import SimpleNamespace
 from typing import Any, NoReturn
 from weakref import WeakSet
@@ -84,22 +83,38 @@ _TORCH_CUDA: dict[str, Any] = {
 _now = {"pretending": False}
 
 
+class _StandIn:
+    """Modules that are first imported meanwhile keep this, torch.compile's tables among them.
+
+    So it equals the real function or class, and acts as that at any other time.
+    """
+
+    def __init__(self, real: Any, fake: Any) -> None:
+        update_wrapper(self, real, updated=())
+        self._real, self._fake = real, fake
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._fake if _now["pretending"] else self._real)(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._real
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+
 def _stand_in(real: Any, fake: Any) -> Any:
-    """A module that is first imported meanwhile may keep this, so at any other time it must act as `real`."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (fake if _now["pretending"] else real)(*args, **kwargs)
-
+    call = _StandIn(real, fake)
     if not isinstance(real, type):
-        return wraps(real)(call)
+        return call
 
-    class StandIn(type(real)):  # type: ignore[misc]
-        __call__ = staticmethod(call)
+    class OfClass(type(real)):  # type: ignore[misc]
+        __call__, __eq__, __hash__ = call.__call__, call.__eq__, call.__hash__
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, real) or type(instance) is fake
 
-    return StandIn(real.__name__, (real,), {})
+    return OfClass(real.__name__, (real,), {})
 
 
 def _generator(device: Any = CPU) -> torch.Generator:
@@ -108,6 +123,8 @@ def _generator(device: Any = CPU) -> torch.Generator:
 
 _STAND_INS = {name: _stand_in(getattr(torch.cuda, name), fake) for name, fake in _TORCH_CUDA.items()}
 _GENERATOR = _stand_in(torch.Generator, _generator)
+# This interface goes straight to the driver, which may not be there.
+_NO_ACCELERATOR = _stand_in(torch.accelerator.is_available, _always(False))
 _ANSWERS: dict[Any, Any] = {
     torch.Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     torch.Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
@@ -181,18 +198,12 @@ def pretending(mode: CudaTensors) -> Iterator[None]:
         with mode:  # torch sets a mode aside while it handles a call, `backward` included
             return real_backward(*args, **kwargs)
 
-    try:
-        with (
-            replaced(_now, pretending=True),
-            replaced(vars(torch.cuda), **_STAND_INS),
-            replaced(vars(torch), Generator=_GENERATOR),
-            replaced(vars(torch.autograd), _engine_run_backward=backward),
-            mode,
-        ):
-            yield
-    finally:
-        # torch.compile lists torch's functions once, and may have listed the stand-ins.
-        rules = sys.modules.get("torch._dynamo.trace_rules")
-        listed = rules and rules.get_torch_obj_rule_map.cache_info().currsize and rules.get_torch_obj_rule_map()
-        if rules and listed and _STAND_INS["is_available"] in listed:
-            rules.clear_lru_cache()
+    with (
+        replaced(_now, pretending=True),
+        replaced(vars(torch.cuda), **_STAND_INS),
+        replaced(vars(torch.accelerator), is_available=_NO_ACCELERATOR),
+        replaced(vars(torch), Generator=_GENERATOR),
+        replaced(vars(torch.autograd), _engine_run_backward=backward),
+        mode,
+    ):
+        yield

@@ -144,6 +144,12 @@ def test_graphs_and_clocks_are_unsupported(emulated):
         torch.cuda.Event().elapsed_time(torch.cuda.Event())
 
 
+def test_tritons_interpreter_is_refused(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with pytest.raises(tc.Unsupported, match="TRITON_INTERPRET"), tc.emulate():
+        pass
+
+
 def test_an_unknown_check():
     with pytest.raises(ValueError, match="race, order, undefined, not 'access'"):
         tc.emulate(allow=["access"])
