@@ -1,5 +1,6 @@
 """What every launcher does: check its arguments, size its grid and launch."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -55,8 +56,16 @@ def block_for(length: int, least: int, most: int) -> int:
     return min(max(1 << (length - 1).bit_length(), least), most)
 
 
+@cache
+def _has_tma(current_device: int) -> bool:
+    # Older chips take descriptors too, but then load a byte at a time.
+    return bool(triton.runtime.driver.active.get_current_target().arch >= 90)
+
+
 def descriptor(matrix: torch.Tensor, rows: int, columns: int) -> TensorDescriptor | None:
-    """What the copy engine (TMA) needs to load tiles of a matrix of bytes, or `None` if its layout rules that out."""
+    """What the copy engine (TMA) needs to load tiles of a matrix of bytes, or `None` if it cannot."""
+    if not _has_tma(triton.runtime.driver.active.get_current_device()):
+        return None
     shape, strides = matrix.shape, matrix.stride()
     aligned = strides[0] % 16 == 0 and matrix.data_ptr() % 16 == 0
     if not (aligned and strides[1] == 1 and 0 < shape[1] <= strides[0] < 2**31 and 0 < shape[0] < 2**31):

@@ -77,7 +77,7 @@ def project_residual(
     out = x.new_empty((M, N))
     strides = (*x.stride(), *codes.stride(), *row_scales.stride(), *residual.stride(), *residual_scales.stride())
     grid = (tiles(M, TOKENS.value) * tiles(N, OUTPUTS.value), 1, 1)
-    code_tiles = descriptor(codes, OUTPUTS.value, GROUP.value) if N > OUTPUTS.value else None
+    code_tiles = descriptor(codes, OUTPUTS.value, GROUP.value) if OUTPUTS.value < N else None
     residual_tiles = code_tiles and descriptor(residual, OUTPUTS.value, GROUP.value // 2)
     tma = residual_tiles is not None
     memory = (x, code_tiles if tma else codes, row_scales, residual_tiles if tma else residual, residual_scales, out)
