@@ -1,0 +1,141 @@
+"""Times each kernel beside its peers and the copy rate, and prints a Markdown table."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from typing import Annotated, Any, NamedTuple
+
+import torch
+import triton
+import typer
+
+from benchmarks import gpu_timing
+from benchmarks.gpu_timing import Contender
+from benchmarks.gpu_workloads import WORKLOADS, Workload
+
+OURS = "kernel"
+MOST_WORKERS = 16
+# Two right results differ by a few bf16 roundings. This only shows that the same work is timed: contracts judge.
+MOST_DISTANCE = 2**-7
+HEADINGS = (
+    "Kernel",
+    "Shape",
+    "Replay, µs",
+    "Best peer",
+    "Speed-up",
+    "Of copy rate",
+    "Call, µs",
+    "Best peer",
+    "Speed-up",
+)
+
+
+class Measurement(NamedTuple):
+    replay: dict[str, float]
+    plain: dict[str, float]
+    bytes_moved: int
+    disagreeing: list[str]
+
+
+def _tuple(result: Any) -> tuple[torch.Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _bytes(tensors: tuple[torch.Tensor, ...]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)
+
+
+def _agree(got: torch.Tensor, wanted: torch.Tensor) -> bool:
+    if not wanted.is_floating_point():
+        return torch.equal(got, wanted)
+    return bool(torch.dist(got.float(), wanted.float()) <= MOST_DISTANCE * wanted.float().norm())
+
+
+def _disagreeing(workload: Workload, contenders: dict[str, Contender]) -> list[str]:
+    def values(name: str) -> torch.Tensor:
+        call, sets = contenders[name]
+        return workload.values(*_tuple(call(*sets[0])))
+
+    reference, *others = contenders
+    wanted = values(reference)
+    return [name for name in others if not _agree(values(name), wanted)]
+
+
+def compile_for(name: str, shape: tuple[int, ...]) -> None:
+    workload = WORKLOADS[name]
+    arguments = workload.draw(*shape)
+    workload.kernel(*arguments)
+    if compiled := workload.peers.get("torch.compile"):
+        compiled.call(*compiled.arguments(*arguments))
+    del arguments
+    torch.cuda.empty_cache()
+
+
+def measure(name: str, shape: tuple[int, ...]) -> Measurement:
+    workload = WORKLOADS[name]
+    torch.manual_seed(0)
+    sets = [workload.draw(*shape)]
+    count = min(gpu_timing.beyond_cache() // _bytes(sets[0]), gpu_timing.MOST_CALLS - 1)
+    sets += [workload.draw(*shape) for _ in range(count)]
+    contenders = {
+        label: Contender(peer.call, [peer.arguments(*arguments) for arguments in sets])
+        for label, peer in workload.peers.items()
+    } | {OURS: Contender(workload.kernel, sets)}
+    return Measurement(
+        gpu_timing.microseconds(contenders, gpu_timing.graph_replay),
+        gpu_timing.microseconds(contenders, gpu_timing.plain_calls),
+        _bytes(sets[0]) + _bytes(_tuple(workload.kernel(*sets[0]))),
+        _disagreeing(workload, contenders),
+    )
+
+
+def describe_gpu() -> tuple[str, float]:
+    if not torch.cuda.is_available():
+        raise typer.BadParameter("this benchmark needs a CUDA GPU, and torch finds none")
+    return torch.cuda.get_device_name(), gpu_timing.copy_rate()
+
+
+def _against_best_peer(times: dict[str, float]) -> list[str]:
+    best, peer = min((time, name) for name, time in times.items() if name != OURS)
+    return [f"{times[OURS]:.1f}", f"{best:.1f} {peer}", f"{best / times[OURS]:.2f}x"]
+
+
+def _print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main(only: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(WORKLOADS)}.")] = None) -> None:
+    """Time kernels beside their peers. The exit status is 1 if a kernel's result differs from its first peer's."""
+    if stray := set(only or ()).difference(WORKLOADS):
+        raise typer.BadParameter(f"there is no kernel {min(stray)!r}: choose from {', '.join(WORKLOADS)}")
+    rows = [(name, shape) for name in only or WORKLOADS for shape in WORKLOADS[name].shapes]
+    torch._dynamo.config.recompile_limit = len(rows)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    wrong = False
+    with ExitStack() as stack:
+        # Shapes compile side by side. Each is then timed alone, in the process that holds its compiled code.
+        workers = [
+            stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+            for _ in range(min(os.cpu_count() or 1, MOST_WORKERS, len(rows)))
+        ]
+        gpu, rate = workers[0].submit(describe_gpu).result()
+        slow_first = sorted(rows, key=lambda row: "torch.compile" not in WORKLOADS[row[0]].peers)
+        homes = {row: workers[index % len(workers)] for index, row in enumerate(slow_first)}
+        for compiling in [worker.submit(compile_for, *row) for row, worker in homes.items()]:
+            compiling.result()
+        print(f"{gpu}, torch {torch.__version__}, Triton {triton.__version__}. Copy rate: {rate / 1e6:.2f} TB/s.\n")
+        _print_row(*HEADINGS)
+        _print_row(*["---"] * len(HEADINGS))
+        for name, shape in rows:
+            replay, plain, moved, disagreeing = homes[name, shape].submit(measure, name, shape).result()
+            homes[name, shape].submit(torch.cuda.empty_cache).result()
+            label = " x ".join(map(str, shape)) + "".join(f" (**{each} disagrees**)" for each in disagreeing)
+            share = f"{moved / replay[OURS] / rate:.0%}"
+            _print_row(f"`{name}`", label, *_against_best_peer(replay), share, *_against_best_peer(plain))
+            wrong |= OURS in disagreeing
+    raise typer.Exit(int(wrong))
+
+
+if __name__ == "__main__":
+    typer.run(main)
