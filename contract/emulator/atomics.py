@@ -9,6 +9,7 @@ import numpy as np
 
 from tf_contract.emulator.accesses import Access, accesses
 from tf_contract.emulator.elementwise import unsigned
+from tf_contract.emulator.floats import atomic_add
 from tf_contract.emulator.ir import Op
 from tf_contract.emulator.runs import Runs
 from tf_contract.emulator.values import Undefined, Value, causes_of, data_of, worst_of
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Update = Callable[..., Array]
 _UPDATES: dict[str, Update] = {
     "add": np.add,
-    "fadd": np.add,
+    "fadd": atomic_add,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
@@ -63,6 +64,9 @@ def _atomic(batch: Batch, op: Op, pointer: Value, live: Array | None, update: Up
 def _apply(access: Access, runs: Runs, update: Update, operands: tuple[Value, ...], seen: Array) -> None:
     launch, memory, places = access.batch.launch, access.memory.view(seen.dtype), runs.starts
     values = [runs.part_of(access.table.rows(data_of(operand)))[:, 0] for operand in operands]
+    # Sums of numbers this large are never subnormal, so NumPy's own loop gives the same bits.
+    if update is atomic_add and all(((x == 0) | (np.abs(x) >= 2.0**-103)).all() for x in (memory[places], *values)):
+        update = np.add
     if isinstance(update, np.ufunc) and not access.op.listens:
         launch.will_change(access.region)
         update.at(memory, places, *values)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tf_contract.emulator import atomics, memory, reductions
-from tf_contract.emulator.elementwise import FACTORIES, FUNCTIONS
+from tf_contract.emulator.elementwise import FACTORIES, FUNCTIONS, mark_mirrored_clamps
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.floats import widen
 from tf_contract.emulator.ir import Block, Module, Op, callee, successors
@@ -187,6 +187,7 @@ _WITH_BATCH: dict[str, Callable[..., Any]] = {
     "tt.map_elementwise": reductions.map_elementwise,
     "tt.histogram": reductions.histogram,
     "tt.dot": reductions.dot,
+    "tt.dot_scaled": reductions.scaled_dot,
     "tt.print": _print,
     "tt.assert": _assert,
     **dict.fromkeys(("gpu.barrier", "ttg.barrier", "ttg.local_barrier", "llvm.intr.assume"), _nothing),
@@ -228,6 +229,7 @@ def _runner(op: Op) -> Callable[[Batch, Values], Any]:
 
 def prepare(module: Module) -> Module:
     """Give each operation its function, or say which one cannot be run."""
+    mark_mirrored_clamps(module.ops)
     for op in module.ops:
         if not _TERMINATOR.fullmatch(op.name):
             try:

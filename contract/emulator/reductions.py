@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -53,7 +53,8 @@ def _formula(op: Op) -> str:
 
 
 def _by_ufunc(ufunc: np.ufunc, axis: int, arrays: Sequence[Array]) -> list[Array] | None:
-    result = ufunc.reduce(arrays[0], axis, dtype=arrays[0].dtype)
+    start: dict[str, Any] = {"initial": -0.0} if ufunc is np.add else {}  # from +0, a sum of -0 would lose its sign
+    result = ufunc.reduce(arrays[0], axis, dtype=arrays[0].dtype, **start)
     picks = ufunc is not np.add and result.dtype.kind == "f"
     return None if picks and has_doubtful_zero(result, ufunc in (np.fmax, np.maximum)) else [result]
 
@@ -141,7 +142,18 @@ def histogram(batch: Batch, op: Op, value: Value, mask: Value | None = None) -> 
 
 def dot(batch: Batch, op: Op, a: Value, b: Value, c: Value) -> Value:
     product = tensorcore.dot(op, batch.launch.warps, data_of(a), data_of(b), data_of(c))
-    if not any(isinstance(value, Undefined) for value in (a, b, c)):
-        return product
-    rows, columns = causes_of(a).max(axis=-1, keepdims=True), causes_of(b).max(axis=-2, keepdims=True)
-    return worst_of(product, [rows, columns, causes_of(c)])
+    return _spreading_across(product, [(a, -1), (b, -2)], c)
+
+
+def scaled_dot(batch: Batch, op: Op, *values: Value) -> Value:
+    product = tensorcore.scaled_dot(op, batch.launch.warps, *map(data_of, values))
+    split = 2 if " scale %" in op.text.partition(",")[0] else 1
+    b, *b_scales, c = values[split:]
+    by_column = [with_causes(data_of(x).swapaxes(-1, -2), causes_of(x).swapaxes(-1, -2)) for x in b_scales]
+    return _spreading_across(product, [(x, -1) for x in values[:split]] + [(x, -2) for x in (b, *by_column)], c)
+
+
+def _spreading_across(product: Array, factors: Sequence[tuple[Value, int]], c: Value) -> Value:
+    """An undefined value spoils a whole row or column of a product. Each factor comes with the axis that is summed."""
+    spoiled = [x.causes.max(axis=axis, keepdims=True) for x, axis in factors if isinstance(x, Undefined)]
+    return worst_of(product, [*spoiled, causes_of(c)]) if spoiled or isinstance(c, Undefined) else product

@@ -14,10 +14,6 @@ RECORDED = json.loads(DIGESTS.read_text())
 EXACT = {probe.name: probe for probe in PROBES if not probe.allowed_error}
 APPROXIMATE = {probe.name: probe for probe in PROBES if probe.allowed_error}
 
-# What the rest of the emulator has yet to call or to match.
-PENDING = ("arithmetic/bfloat16", "arithmetic/float16", "arithmetic/float32", "atomic/float32", "dot_scaled/")
-PENDING += ("reduce/float32", "reduce/float64")
-
 
 def emulated(probe):
     with tc.emulate():
@@ -36,17 +32,15 @@ def test_every_table_has_a_probe():
 
 
 @pytest.mark.parametrize("name", EXACT)
-def test_bit_for_bit(name, monkeypatch, request):
-    request.applymarker(pytest.mark.xfail(name.startswith(PENDING), reason="not wired in yet", strict=True))
+def test_bit_for_bit(name, monkeypatch):
     monkeypatch.setattr(tensorcore, "WGMMA_COLUMNS", 16)  # as in Triton 3.6, with which the tables were recorded
     assert differing(name) == []
 
 
 @pytest.mark.parametrize("name", [f"arithmetic/{FP32}", f"arithmetic/{FP64}", "dot/float64*float64->float64/16x16x16"])
 def test_where_torch_has_no_fused_multiply_add(name, monkeypatch):
-    expected = differing(name)
     monkeypatch.setattr(floats, "torch_fuses", lambda dtype: False)
-    assert differing(name) == expected
+    assert differing(name) == []
 
 
 @pytest.mark.parametrize("name", APPROXIMATE)
