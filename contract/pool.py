@@ -38,10 +38,6 @@ def start_fork_server() -> None:
 
 
 def _serve(connection: Connection, settings: Settings, gpu: int, log: str) -> None:
-    import triton
-
-    from tf_contract.worker import Worker
-
     def die_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
@@ -53,6 +49,11 @@ def _serve(connection: Connection, settings: Settings, gpu: int, log: str) -> No
     with tempfile.TemporaryFile() as printed, open(log, "ab") as errors:
         os.dup2(printed.fileno(), 1)
         os.dup2(errors.fileno(), 2)
+    # Only now, so that a failure to import is in the log like any other cause of death.
+    import triton
+
+    from tf_contract.worker import Worker
+
     worker = Worker(settings, gpu, lambda: connection.send(None))
     # However many configurations a case compiles, only the time since the last one counts toward a hang.
     triton.knobs.runtime.jit_post_compile_hook = lambda **_: worker.still_alive()

@@ -144,7 +144,10 @@ def open_runner(settings: Settings) -> Iterator[Runner]:
     start_fork_server()
     selection = select(settings)
     with Pool(settings) as scout:
-        environment, gpus = scout.ask("machine")
+        try:
+            environment, gpus = scout.ask("machine")
+        except Broken as error:
+            raise UsageError(f"a worker cannot start: {error.finding.detail}") from None
     gpus = gpus if environment.device == "cuda" and settings.profile == "nightly" else 1
     cores = len(os.sched_getaffinity(0))
     jobs = settings.jobs or (cores if environment.device == "cpu" else max(min(cores, WORKERS_PER_GPU * gpus), gpus))
