@@ -1,4 +1,4 @@
-"""Operands for products on which every summation order gives the same answer, so that no error is allowed at all."""
+"""Operands that strain a product. On most, every summation order gives the same answer, so no error is allowed."""
 
 import numpy as np
 
@@ -28,6 +28,19 @@ def summing_to_midpoints(draw: tc.Draw, M: int, N: int, K: int) -> tuple[Array, 
     b = np.zeros((N, K))
     b[:, 0], b[:, -1] = draw.choice([256, 320, 448], N), draw.choice([1, 3, 5, 7, 9, 11], N)
     return np.ones((M, K)) * draw.signs(M, 1), b
+
+
+def sensitive_to_order(draw: tc.Draw, M: int, N: int, K: int) -> tuple[Array, Array]:
+    """In each sum two huge terms cancel, and round off whatever is added between them.
+
+    Any order is right, but two orders differ by far more than a bf16's last place.
+    """
+    a, b = draw.normal(M, K) / 8, draw.normal(N, K) / 8
+    columns = np.arange(16) * (K // 16)
+    a[:, columns], b[:, columns] = 448.0, 0.0
+    up = draw.integers(0, 15, N)
+    b[np.arange(N), columns[up]], b[np.arange(N), columns[(up + draw.integers(1, 15, N)) % 16]] = 448.0, -448.0
+    return a, b
 
 
 def far_from_one(draw: tc.Draw, *shape: int) -> Array:

@@ -55,13 +55,25 @@ def beyond_fp16(draw: tc.Draw, x: Array, row_scales: Array, residual_scales: Arr
     return {"x": x, **{name: tc.fp32.array(scale) for name, scale in scales.items()}}
 
 
+def sensitive_to_order(draw: tc.Draw, M: int, N: int, K: int) -> dict[str, Array]:
+    return uncorrected(*products.sensitive_to_order(draw, M, N, K))
+
+
+def nan_times_zero(
+    draw: tc.Draw, M: int, N: int, K: int, row_scales: Array, residual_scales: Array
+) -> dict[str, Array]:
+    row_scales[1::5], residual_scales[2::5, -1], residual_scales[3::10, 0] = np.nan, np.nan, np.inf
+    codes = products.one_hot(draw, N, K, np.where(np.arange(N) % 5, 0.0, np.nan))
+    return uncorrected(np.eye(1, K) * draw.signs(M, 1), codes)
+
+
 def longer(name: str, axis: int, by: int) -> Callable[..., dict[str, Array]]:
     return lambda **given: {name: given[name].take(np.arange(given[name].shape[axis] + by), axis, mode="wrap")}
 
 
 CASES = [
     tc.case("exact", "nearly cancelling", nearly_cancelling, style="integers"),
-    tc.case("exact", "nearly cancelling in a model", nearly_cancelling, style="integers", M=16, N=200064, K=6144),
+    tc.case("exact", "nearly cancelling in a vocabulary", nearly_cancelling, style="integers", M=1, N=200064, K=128),
     tc.case(
         "exact",
         "cancelling",
@@ -74,6 +86,8 @@ CASES = [
         lambda draw, M, K: {"x": tc.bf16.array(products.one_hot(draw, M, K, draw.normal(M)))},
     ),
     tc.case("exact", "every code and nibble", every_code_and_nibble, style="integers", M=16, N=254, K=128),
+    tc.case("nan", "NaN times zero", nan_times_zero, style="integers", K=256),
+    tc.case("nan", "NaN times zero in a vocabulary", nan_times_zero, style="integers", M=2, N=151936, K=128),
     tc.case("nan", "beyond fp16", beyond_fp16, style="integers", K=256),
     tc.case(
         "ties",
@@ -81,10 +95,19 @@ CASES = [
         lambda draw, M, N, K: uncorrected(*products.summing_to_midpoints(draw, M, N, K)),
         style="integers",
     ),
+    tc.case("repeat", "order of one token", sensitive_to_order, M=1, N=64, K=4096),
+    tc.case("repeat", "order of a batch", sensitive_to_order, M=16, N=32, K=2048),
     tc.refusal("half a group over", K=192),
     tc.refusal("half a group over with no step for it", longer("residual_scales", 1, -1), K=192),
     tc.refusal("a longer x", longer("x", 1, GROUP)),
     tc.refusal("a shorter x", longer("x", 1, -GROUP)),
+    tc.refusal("a transposed residual", lambda residual: {"residual": residual.T}),
+    tc.refusal("transposed residual_scales", lambda residual_scales: {"residual_scales": residual_scales.T}),
+    tc.refusal("fewer row_scales", longer("row_scales", 0, -1)),
+    tc.refusal("fewer residual rows", longer("residual", 0, -1)),
+    tc.refusal("fewer residual columns", longer("residual", 1, -GROUP // 2)),
+    tc.refusal("fewer residual_scales rows", longer("residual_scales", 0, -1)),
+    tc.refusal("fewer residual_scales columns", longer("residual_scales", 1, -1)),
     tc.refusal("more row_scales", longer("row_scales", 0, 1)),
     tc.refusal("more residual rows", longer("residual", 0, 1)),
     tc.refusal("more residual columns", longer("residual", 1, GROUP // 2)),

@@ -58,6 +58,12 @@ def already_codes(draw: tc.Draw, N: int, K: int) -> dict[str, Array]:
     return {"w": tc.bf16.array(w)}
 
 
+def least_ordinary_rows(draw: tc.Draw, N: int, K: int) -> dict[str, Array]:
+    w = draw.uniform(-1, 1, N, K)
+    w[:, 0] = 1.0
+    return {"w": tc.bf16.array(w * TINY_ROW)}
+
+
 CASES = [
     tc.case("exact", "uneven groups", uneven_groups),
     tc.case("exact", "already codes", already_codes, N=5, K=384),
@@ -78,8 +84,10 @@ CASES = [
     tc.case(
         "nan", "every binade", lambda draw, N, K: {"w": row_codes.in_every_binade(draw, tc.bf16, N, K)}, N=260, K=256
     ),
+    tc.case("nan", "the least ordinary rows", least_ordinary_rows, N=5, K=256),
     tc.case("ties", "midpoints", lambda draw, N, K: {"w": row_codes.on_midpoints(draw, tc.bf16, N, K)}),
     tc.refusal("half a group over", K=192),
+    tc.refusal("half a group", K=64),
     tc.refusal("two columns over", K=130),
 ]
 

@@ -52,6 +52,9 @@ CASES = [
         K=40,
     ),
     tc.case("ties", "midpoints", lambda draw, M, K, dtype: {"x": row_codes.on_midpoints(draw, dtype, M, K)}),
+    tc.case(
+        "ties", "near midpoints", lambda draw, M, K, dtype: {"x": row_codes.near_midpoints(draw, dtype, M, K)}, K=400
+    ),
     tc.case("ties", "every value under 448", every_value_under_448, M=64, K=1025),
 ]
 

@@ -51,6 +51,14 @@ def on_midpoints(draw: tc.Draw, format: tc.FloatFormat, rows: int, width: int) -
     return format.array(np.ldexp(values, draw.integers(-reach, reach, rows, 1)))
 
 
+def near_midpoints(draw: tc.Draw, format: tc.FloatFormat, rows: int, width: int) -> Array:
+    """Rows whose scale is no power of two, with values on a scaled midpoint or just outside the slack around it."""
+    offsets = draw.choice([0.0, 0.0, 2 * SLACK, -2 * SLACK], rows, width)
+    values = draw.choice(tc.e4m3.midpoints(), rows, width) * (1 + offsets)
+    values[np.arange(rows), draw.places(width, rows)] = LARGEST
+    return format.array(values * draw.choice([3.0, 7.0, 7.0, 15.0, 31.0], rows, 1) / 64)
+
+
 def every_value(format: tc.FloatFormat, *shape: int) -> Array:
     """Every finite value in order, repeated to fill `shape`. fp32 has too many, and takes those of bf16."""
     return np.resize((tc.bf16 if format is tc.fp32 else format).finite_values(), shape)

@@ -50,6 +50,10 @@ def midpoints(draw: tc.Draw, M: int, N: int, K: int, bias: Array | None) -> dict
     return {**codes(*products.summing_to_midpoints(draw, M, N, K)), "bias": nudges}
 
 
+def sensitive_to_order(draw: tc.Draw, M: int, N: int, K: int) -> dict[str, Array]:
+    return codes(*products.sensitive_to_order(draw, M, N, K))
+
+
 def past_fp16(draw: tc.Draw, M: int, N: int, K: int, a_scale: Array) -> dict[str, Array]:
     operands = codes(draw.choice([8.0, 256.0], M, 1) * np.ones(K), draw.choice([6.0, -448.0], N, 1) * np.ones(K))
     return {**operands, "a_scale": a_scale / np.float32(2**10)}
@@ -61,6 +65,12 @@ def extreme_scales(draw: tc.Draw, M: int, N: int, a_scale: Array, b_scale: Array
         "b_scale": b_scale * products.far_from_one(draw, N, 1),
     }
     return {name: tc.fp32.array(scale) for name, scale in scales.items()}
+
+
+def extreme_bias(draw: tc.Draw, N: int, b_scale: Array, bias: Array | None) -> dict[str, Array | None]:
+    sizes = products.far_from_one(draw, N)
+    scaled = None if bias is None else tc.bf16.array(draw.normal(N) * sizes)
+    return {"b_scale": tc.fp32.array(b_scale * sizes[:, None]), "bias": scaled}
 
 
 def nan_times_zero(draw: tc.Draw, M: int, N: int, K: int, a_scale: Array, b_scale: Array) -> dict[str, Array]:
@@ -98,8 +108,11 @@ CASES = [
     tc.case("exact", "a last tile of one slab", style="integers", M=2600, N=3696, K=272),
     tc.case("nan", "sums past fp16", past_fp16, style="integers"),
     tc.case("nan", "extreme scales", extreme_scales, style="integers", K=160),
+    tc.case("nan", "extreme bias", extreme_bias, style="integers", M=19, N=37, K=160),
     tc.case("nan", "NaN times zero", nan_times_zero, style="integers", K=160),
     tc.case("ties", "midpoints", midpoints, style="integers"),
+    tc.case("repeat", "order of one token", sensitive_to_order, M=1, N=64, K=4096),
+    tc.case("repeat", "order of a batch", sensitive_to_order, M=19, N=32, K=2048),
     tc.refusal("a shorter b", lambda b: {"b": resized(b, 1, -16)}),
     tc.refusal("a longer b", lambda b: {"b": resized(b, 1, 16)}),
     tc.refusal("a short a_scale", lambda a_scale: {"a_scale": resized(a_scale, 0, -1)}),

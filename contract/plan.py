@@ -9,12 +9,16 @@ from tf_contract.errors import unknown
 from tf_contract.formats import FLOAT_FORMATS, Array
 from tf_contract.inputs import build
 from tf_contract.planned import Case, Emulation, Procedure
-from tf_contract.shapes import TALL, TALL_IN_BLOCKS, Shapes, Sizes
-from tf_contract.spec import Contract, Extra, slug
+from tf_contract.shapes import TALL, TALL_IN_BLOCKS, Shapes, Sizes, distinct
+from tf_contract.spec import Contract, Extra, parameters_of, slug
 from tf_contract.specials import plantable
 
 MOST_EMULATED_ELEMENTS = 2**21
 MOST_EMULATED_WORK = 2**25
+# A few chosen cases are emulated past those limits, as nothing smaller takes their path through a launcher.
+MOST_CHOSEN_ELEMENTS = 2**25
+MOST_CHOSEN_WORK = 2**27
+MOST_UNREPEATED_WORK = 2**24
 HEAVY_ELEMENTS = 2**28
 NIGHTLY_DRAWS = 3
 
@@ -27,6 +31,10 @@ class Planner:
         self.shapes = Shapes(contract)
         choices = itertools.product(*(range(len(values)) for values in contract.variants.values()))
         self.variants = [dict(zip(contract.variants, choice, strict=True)) for choice in choices]
+        self.isolated = [name for name, size in contract.sizes.items() if size.isolated]
+        ends = self.shapes.model_ends()
+        # Heavy cases run one at a time, so special values get only one such shape.
+        self.models = [sizes for sizes in ends[:-1] if self.shapes.elements(sizes) <= HEAVY_ELEMENTS] + ends[-1:]
         self._arrays = [self._probe(variant) for variant in self.variants]
 
     def _probe(self, variant: Variant) -> dict[str, Array]:
@@ -60,10 +68,11 @@ class Planner:
     def arrays(self, variant: Variant) -> dict[str, Array]:
         return self._arrays[self.variants.index(variant)]
 
-    def case(self, gate: str, label: str, sizes: Sizes, variant: Variant, **how: Any) -> Case:
+    def case(self, gate: str, label: str, sizes: Sizes, variant: Variant, *, chosen: bool = False, **how: Any) -> Case:
         elements, work = self.shapes.elements(sizes), self.shapes.work(sizes)
+        most = (MOST_CHOSEN_ELEMENTS, MOST_CHOSEN_WORK) if chosen else (MOST_EMULATED_ELEMENTS, MOST_EMULATED_WORK)
         emulation: Emulation = "full"
-        if elements > MOST_EMULATED_ELEMENTS or work > MOST_EMULATED_WORK:
+        if elements > most[0] or work > most[1]:
             emulation = "sampled" if gate == "limits" else "none"
         tags = [_tag(name, self.contract.variants[name][index]) for name, index in variant.items()]
         defaults: dict[str, Any] = {
@@ -74,10 +83,10 @@ class Planner:
         }
         return Case(self.contract.name, gate, "-".join([label, *filter(None, tags)]), sizes, variant, **defaults | how)
 
-    def spread(self, shapes: list[Sizes], start: int = 0) -> Iterator[tuple[Sizes, Variant]]:
+    def spread(self, shapes: list[Sizes], start: int = 0, *, crossed: bool = False) -> Iterator[tuple[Sizes, Variant]]:
         """Every variant at the first shape and one in turn at the others; the deep profile has all at all."""
         for turn, sizes in enumerate(shapes):
-            every = turn == 0 or self.deep
+            every = turn == 0 or crossed or self.deep
             for variant in self.variants if every else [self.variants[(start + turn) % len(self.variants)]]:
                 yield sizes, variant
 
@@ -87,12 +96,21 @@ class Planner:
             yield self.case("limits", extra.name, sizes, self.variants[0], extra=extra.name, procedure="refuse")
             return
         fixed = {name: self.shapes.fit(name, length) for name, length in extra.sizes.items()}
-        for sizes, variant in self.spread(self.shapes.classes(fixed)):
-            case = self.case(extra.gate, extra.name, sizes, variant, extra=extra.name, style=extra.style)
+        emulated = distinct(self.shapes.classes(fixed) + self.shapes.corners(fixed))
+        # A builder that asks for a variant has something to show about each one.
+        crossed = bool(extra.build and self.contract.variants.keys() & parameters_of(extra.build).keys())
+        models = distinct(sizes | fixed for sizes in self.models if sizes | fixed not in emulated)
+        for sizes, variant in (*self.spread(emulated, crossed=crossed), *((each, self.variants[0]) for each in models)):
+            how: dict[str, Any] = {"extra": extra.name, "style": extra.style, "chosen": sizes in emulated}
+            how["procedure"] = "again" if extra.gate == "repeat" else "once"
+            case = self.case(extra.gate, extra.name, sizes, variant, **how)
             # A size that the author chose may list values, such as every bf16, which a shorter block would lose.
-            whole = fixed if case.work <= MOST_EMULATED_WORK else {}
-            periods = {name: period for name, period in case.periods.items() if name not in whole}
-            yield replace(case, periods=periods)
+            whole = fixed if case.work <= MOST_UNREPEATED_WORK else {}
+            case = replace(case, periods={name: period for name, period in case.periods.items() if name not in whole})
+            yield case
+            # Two right recipes differ only next to a tie, so that is where a switch between them shows.
+            if extra.gate == "ties" and any(sizes[name] > 64 for name in self.isolated if name not in fixed):
+                yield replace(case, gate="repeat", label=f"alone-{case.label}", procedure="alone")
 
     def exact(self) -> Iterator[Case]:
         shapes = self.shapes
@@ -105,6 +123,10 @@ class Planner:
                 yield self.case("exact", style, sizes, self.variants[0], style=style)
         for sizes, variant in self.spread(shapes.classes()):
             yield self.case("exact", "positive", sizes, variant, style="positive")
+        for sizes, variant in self.spread(shapes.corners(), crossed=True):
+            yield self.case("exact", "integers", sizes, variant, style="integers")
+        for sizes in shapes.widest(130, 2**16) if len(self.contract.sizes) == 2 else ():
+            yield self.case("exact", "integers", sizes, self.variants[0], style="integers", chosen=True)
 
     def plantable(self, variant: Variant) -> dict[str, list[str]]:
         """The specials that each input can hold."""
@@ -113,26 +135,43 @@ class Planner:
         return {name: specials for name, specials in found.items() if specials and name not in self.contract.writes}
 
     def nan(self) -> Iterator[Case]:
+        shapes = self.shapes
         for variant in self.variants:
             for name, specials in self.plantable(variant).items():
                 for special in specials:
-                    yield self.case("nan", f"{special}-in-{name}", self.shapes.base, variant, plants={name: [special]})
-        for sizes, variant in self.spread(self.shapes.classes() + self.shapes.models()[-1:]):
+                    yield self.case("nan", f"{special}-in-{name}", shapes.base, variant, plants={name: [special]})
+        for turn, sizes in enumerate(distinct(shapes.classes() + shapes.corners() + self.models)):
+            for variant, name, specials in self._each_input(turn):
+                # A single row has room for only one special at a time.
+                lone = sizes == shapes.one_row(sizes) and name == next(iter(self.arrays(variant)))
+                for label, some in {each: [each] for each in specials}.items() if lone else [("specials", specials)]:
+                    how: dict[str, Any] = {"plants": {name: some}, "style": "integers"}
+                    yield self.case("nan", f"{label}-in-{name}", sizes, variant, **how)
+
+    def _each_input(self, turn: int) -> Iterator[tuple[Variant, str, list[str]]]:
+        """Each input that can hold specials, once for each of its dtypes. The variants take turns to supply it."""
+        seen, turn = set(), turn % len(self.variants)
+        for variant in self.variants[turn:] + self.variants[:turn]:
             for name, specials in self.plantable(variant).items():
-                yield self.case("nan", f"specials-in-{name}", sizes, variant, plants={name: specials}, style="integers")
+                if self.deep or (name, self.arrays(variant)[name].dtype) not in seen:
+                    seen.add((name, self.arrays(variant)[name].dtype))
+                    yield variant, name, specials
 
     def ties(self) -> Iterator[Case]:
-        for style in ("ties", "negative"):
-            for sizes, variant in self.spread(self.shapes.classes() + self.shapes.models()[:1]):
+        shapes = self.shapes.classes() + self.shapes.models()[:1]
+        # With a third dimension there are many more classes, and the two styles share them.
+        step = 2 if len(self.contract.sizes) > 2 and not self.deep else 1
+        for start, style in enumerate(("ties", "negative")):
+            for sizes, variant in self.spread(shapes[start % step :: step]):
                 yield self.case("ties", "equal-values" if style == "ties" else style, sizes, variant, style=style)
 
     def repeat(self) -> Iterator[Case]:
-        classes, models = self.shapes.classes(), self.shapes.models()
-        ends = [*models[:1], *models[-1:]]
-        procedures: dict[Procedure, list[Sizes]] = {"again": classes + ends, "stream": classes[::2]}
+        classes, ends = self.shapes.classes(), self.shapes.model_ends()
+        again = classes + self.shapes.corners() + ends
+        procedures: dict[Procedure, list[Sizes]] = {"again": again, "stream": classes[::2]}
         if self.contract.parameters["graph_safe"]:
             procedures["graph"] = classes[::2] + ends[:1]
-        if any(size.isolated for size in self.contract.sizes.values()):
+        if self.isolated:
             procedures["alone"] = classes + ends[-1:]
         for procedure, shapes in procedures.items():
             for sizes, variant in self.spread(shapes):
@@ -142,11 +181,11 @@ class Planner:
         shapes, first = self.shapes, self.variants[0]
         for name, size in self.contract.sizes.items():
             for variant in self.variants if size.least == 0 else ():
-                yield self.case("limits", "empty", shapes.base | {name: 0}, variant)
+                for sizes in (shapes.base, shapes.one_row(shapes.base)):
+                    yield self.case("limits", "empty", sizes | {name: 0}, variant)
         yield from self._layouts()
         for sizes in shapes.tall(TALL):
-            small_enough = {"emulation": "full"} if shapes.elements(sizes) < 2**24 else {}
-            yield self.case("limits", "tall", sizes, first, style="integers", **small_enough)
+            yield self.case("limits", "tall", sizes, first, style="integers", chosen=True)
         for sizes in shapes.tall(TALL_IN_BLOCKS):
             yield self.case("limits", "very-tall", sizes, first, style="integers")
         for sizes in shapes.past_int32():
@@ -155,22 +194,39 @@ class Planner:
     def _layouts(self) -> Iterator[Case]:
         shapes, first = self.shapes, self.variants[0]
         # With sizes that are multiples of 16, the layout alone decides whether a fast path applies.
-        aligned = shapes.fitted({name: 144 if size.is_rows else 272 for name, size in self.contract.sizes.items()})
-        few = shapes.fitted({name: 3 if size.is_rows else 272 for name, size in self.contract.sizes.items()})
+        aligned, few = shapes.of(rows=144, width=272), shapes.of(rows=3, width=272)
         for name, array in self.arrays(first).items():
             wide = sum(length > 1 for length in array.shape) > 1
             for layout in ("padded", "transposed", "misaligned", "stepped") if wide else ("stepped",):
                 yield from self.laid_out(layout, aligned, first, name)
             for layout in ("far-rows", "far-columns") if wide else ("far-rows",):
                 yield from self.laid_out(layout, few, first, name)
+            for sizes in self._other_far_shapes(name) if wide else ():
+                yield from self.laid_out("far-rows", sizes, first, name)
             if array.ndim and name not in self.contract.writes + self.contract.updates:
                 yield from self.laid_out("broadcast", shapes.base, first, name)
         for layout in ("padded", "ragged", "misaligned", "transposed"):
             yield from self.laid_out(layout, few, self.variants[-1])
-        for turn, (sizes, variant) in enumerate(self.spread(shapes.classes())):
-            yield from self.laid_out(("ragged", "stepped")[turn % 2], sizes, variant)
-            yield from self.laid_out("fenced-after", sizes, variant)
+        for layout in ("padded", "misaligned"):
+            yield from self.laid_out(layout, shapes.whole_tiles, first)
+        # A variant that lacks an argument has one stride fewer to get wrong.
+        fullest = [each for each in self.variants if len(self.arrays(each)) == max(map(len, self._arrays))]
+        for sizes, variant in zip(shapes.classes() + shapes.corners(), itertools.cycle(fullest)):
+            # Neither stands for the other: many launchers copy a stepped tensor, and take a ragged one as it is.
+            yield from self.laid_out("ragged", sizes, variant)
+            yield from self.laid_out("stepped", sizes, variant)
+        for sizes, variant in self.spread(shapes.classes()):
+            for case in self.laid_out("fenced-after", sizes, variant):
+                # The emulator checks the accesses of every case, so a fence shows it nothing new.
+                yield case if sizes == shapes.base else replace(case, emulation="none")
         yield from self.laid_out("fenced-before", shapes.base, first)
+
+    def _other_far_shapes(self, name: str) -> list[Sizes]:
+        """Offsets are worked out anew on each path: for large tiles, and for wide rows or else for a single token."""
+        shapes = self.shapes
+        leads = name == next(iter(self.arrays(self.variants[0])))
+        others = shapes.widest(3) if leads else [shapes.one_row(shapes.of(rows=3, width=272))]
+        return [shapes.of(rows=144, width=272), *others]
 
     def laid_out(self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None) -> Iterator[Case]:
         names = [only] if only else list(self.arrays(variant))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from tf_contract.inputs import build
@@ -21,6 +21,7 @@ WIDTH_CLASSES = ((100, 128), (1501, 1536), (9001, 8192))
 COMPANION_ROWS = (3, 18, 1, 70, 5, 135)
 COMPANION_WIDTHS = (200, 64, 333, 1040)
 FIELD_WIDTHS = (192, 384, 1000, 2880, 3584)
+MANY_ROWS = 4100
 TALL = 2**16 + 37
 TALL_IN_BLOCKS = 2**16 * 128 + 37
 PAST_INT32 = 2**31 + 2**24
@@ -30,7 +31,9 @@ class Shapes:
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         self.dimensions = contract.sizes
-        self.base = self.fitted({name: 19 if size.is_rows else 300 for name, size in self.dimensions.items()})
+        self.row_dimensions = [name for name, size in self.dimensions.items() if size.is_rows]
+        self.base = self.of(rows=19, width=300)
+        self.whole_tiles = self.of(rows=256, width=256 if len(self.dimensions) > 2 else 1024)
 
     def fit(self, dimension: str, length: int) -> int:
         step = self.contract.multiple(dimension)
@@ -119,11 +122,30 @@ class Shapes:
         fixed = fixed or {}
         found = [self.base | fixed]
         for name, size in self.dimensions.items():
-            widths = (21, 1501, 4096, min(9001, size.up_to), size.up_to + 3)
+            widths = (21, 1501, 4096, *[9001] * (size.up_to > 2**14), size.up_to + 3)
             for turn, length in enumerate((1, 5, 70, 272) if size.is_rows else widths):
                 chosen = {name: self.fit(name, length)} | fixed
                 found.append(self.with_companions(chosen, turn, rows=(7, 19, 11, 37)))
-        return list({tuple(sizes.values()): sizes for sizes in found}.values())
+        return distinct(found)
+
+    def of(self, *, rows: int, width: int) -> Sizes:
+        return self.fitted({name: rows if size.is_rows else width for name, size in self.dimensions.items()})
+
+    def one_row(self, sizes: Sizes) -> Sizes:
+        """`sizes` for a single token, which is by custom the first dimension of rows."""
+        return sizes | {name: self.fit(name, 1) for name in self.row_dimensions[:1]}
+
+    def corners(self, fixed: Sizes | None = None) -> list[Sizes]:
+        """Where launchers keep a separate path: whole tiles, one token at a model's width, a long run of rows."""
+        widths = {name: self.fit(name, max(size.model, default=2048)) for name, size in self.dimensions.items()}
+        decoding = self.one_row(widths | {name: self.base[name] for name in self.row_dimensions})
+        many = [self.of(rows=7, width=100) | {name: self.fit(name, MANY_ROWS)} for name in self.row_dimensions]
+        return distinct(sizes | (fixed or {}) for sizes in (self.whole_tiles, decoding, *many))
+
+    def widest(self, rows: int, most: int = 2**31) -> Iterator[Sizes]:
+        for name, size in self.dimensions.items():
+            if not size.is_rows:
+                yield self.of(rows=rows, width=3) | {name: self.fit(name, min(size.up_to, most) + 3)}
 
     def models(self) -> list[Sizes]:
         if not any(size.model for size in self.dimensions.values()):
@@ -131,10 +153,13 @@ class Shapes:
         lengths = [size.model or (self.base[name],) for name, size in self.dimensions.items()]
         return [self.fitted(dict(zip(self.base, picks, strict=True))) for picks in itertools.product(*lengths)]
 
+    def model_ends(self) -> list[Sizes]:
+        models = self.models()
+        return distinct(models[:1] + models[-1:])
+
     def tall(self, length: int) -> Iterator[Sizes]:
-        for name, size in self.dimensions.items():
-            if size.is_rows:
-                yield self.fitted(dict.fromkeys(self.dimensions, 3) | {name: length})
+        for name in self.row_dimensions:
+            yield self.of(rows=3, width=3) | {name: self.fit(name, max([length, *self.dimensions[name].model]))}
 
     def past_int32(self) -> Iterator[Sizes]:
         """For each tensor with rows and a second dimension, a shape that gives it more than 2^31 elements."""
@@ -150,6 +175,10 @@ class Shapes:
             if self.elements(sizes) < 3 * 2**31:
                 found.append(sizes)
                 yield sizes
+        if len(self.dimensions) == 2 and len(self.row_dimensions) == 1:  # narrow and wide rows may each have a kernel
+            (name,) = self.row_dimensions
+            for sizes in (self.of(rows=3, width=128), *self.widest(3)) if found else ():
+                yield sizes | {name: self.fit(name, PAST_INT32 * sizes[name] // self.elements(sizes) + 1)}
 
     def periods(self, sizes: Sizes) -> Sizes:
         """For each long run of rows, a prime block length that shares no factor with any tile or other size."""
@@ -161,6 +190,10 @@ class Shapes:
             if self.elements(sizes | chosen) <= 2**20:
                 break
         return chosen
+
+
+def distinct(shapes: Iterable[Sizes]) -> list[Sizes]:
+    return list({tuple(sizes.values()): sizes for sizes in shapes}.values())
 
 
 def _could_yield(length: int, prime: int) -> bool:
