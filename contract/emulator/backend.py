@@ -71,8 +71,8 @@ def module_of(text: bytes, file: str) -> Module:
 
 class EmulatorDriver:
     utils = SimpleNamespace(
-        load_binary=lambda name, text, shared, device: (name, text, 32, 0, 1024),
-        unload_module=lambda module: None,
+        # With no module, Triton has nothing to unload through the real driver when a kernel is collected.
+        load_binary=lambda name, text, shared, device: (None, text, 32, 0, 1024),
         get_device_properties=lambda device: {
             "max_shared_mem": SHARED_MEMORY,
             "max_num_regs": 65536,
