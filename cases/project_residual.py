@@ -59,12 +59,16 @@ def sensitive_to_order(draw: tc.Draw, M: int, N: int, K: int) -> dict[str, Array
     return uncorrected(*products.sensitive_to_order(draw, M, N, K))
 
 
+def nan_scales(row_scales: Array, residual_scales: Array) -> dict[str, Array]:
+    row_scales[1::5], residual_scales[2::5, -1], residual_scales[3::10, 0] = np.nan, np.nan, np.inf
+    return {"row_scales": row_scales, "residual_scales": residual_scales}
+
+
 def nan_times_zero(
     draw: tc.Draw, M: int, N: int, K: int, row_scales: Array, residual_scales: Array
 ) -> dict[str, Array]:
-    row_scales[1::5], residual_scales[2::5, -1], residual_scales[3::10, 0] = np.nan, np.nan, np.inf
     codes = products.one_hot(draw, N, K, np.where(np.arange(N) % 5, 0.0, np.nan))
-    return uncorrected(np.eye(1, K) * draw.signs(M, 1), codes)
+    return uncorrected(np.eye(1, K) * draw.signs(M, 1), codes) | nan_scales(row_scales, residual_scales)
 
 
 def longer(name: str, axis: int, by: int) -> Callable[..., dict[str, Array]]:
@@ -87,7 +91,7 @@ CASES = [
     ),
     tc.case("exact", "every code and nibble", every_code_and_nibble, style="integers", M=16, N=254, K=128),
     tc.case("nan", "NaN times zero", nan_times_zero, style="integers", K=256),
-    tc.case("nan", "NaN times zero in a vocabulary", nan_times_zero, style="integers", M=2, N=151936, K=128),
+    tc.case("nan", "NaN scales in a vocabulary", nan_scales, style="integers", M=2, N=151936, K=128),
     tc.case("nan", "beyond fp16", beyond_fp16, style="integers", K=256),
     tc.case(
         "ties",

@@ -19,6 +19,7 @@ MOST_EMULATED_WORK = 2**25
 MOST_CHOSEN_ELEMENTS = 2**25
 MOST_CHOSEN_WORK = 2**27
 MOST_UNREPEATED_WORK = 2**24
+MOST_WORK_FOR_EACH_INPUT = 2**21
 HEAVY_ELEMENTS = 2**28
 NIGHTLY_DRAWS = 3
 
@@ -32,6 +33,8 @@ class Planner:
         choices = itertools.product(*(range(len(values)) for values in contract.variants.values()))
         self.variants = [dict(zip(contract.variants, choice, strict=True)) for choice in choices]
         self.isolated = [name for name, size in contract.sizes.items() if size.isolated]
+        # A third dimension multiplies the shapes and their cost, so cases that overlap share the shapes between them.
+        self.thinned = len(contract.sizes) > 2 and not deep
         ends = self.shapes.model_ends()
         # Heavy cases run one at a time, so special values get only one such shape.
         self.models = [sizes for sizes in ends[:-1] if self.shapes.elements(sizes) <= HEAVY_ELEMENTS] + ends[-1:]
@@ -100,23 +103,21 @@ class Planner:
         # A builder that asks for a variant has something to show about each one.
         crossed = bool(extra.build and self.contract.variants.keys() & parameters_of(extra.build).keys())
         models = distinct(sizes | fixed for sizes in self.models if sizes | fixed not in emulated)
-        for sizes, variant in (*self.spread(emulated, crossed=crossed), *((each, self.variants[0]) for each in models)):
+        pairs = [*self.spread(emulated, crossed=crossed), *((sizes, self.variants[0]) for sizes in models)]
+        only_a_shape = extra.build is None and len(fixed) == len(self.contract.sizes)
+        for sizes, variant in pairs[:1] if only_a_shape and self.thinned else pairs:
             how: dict[str, Any] = {"extra": extra.name, "style": extra.style, "chosen": sizes in emulated}
             how["procedure"] = "again" if extra.gate == "repeat" else "once"
             case = self.case(extra.gate, extra.name, sizes, variant, **how)
             # A size that the author chose may list values, such as every bf16, which a shorter block would lose.
             whole = fixed if case.work <= MOST_UNREPEATED_WORK else {}
-            case = replace(case, periods={name: period for name, period in case.periods.items() if name not in whole})
-            yield case
-            # Two right recipes differ only next to a tie, so that is where a switch between them shows.
-            if extra.gate == "ties" and any(sizes[name] > 64 for name in self.isolated if name not in fixed):
-                yield replace(case, gate="repeat", label=f"alone-{case.label}", procedure="alone")
+            yield replace(case, periods={name: period for name, period in case.periods.items() if name not in whole})
 
     def exact(self) -> Iterator[Case]:
         shapes = self.shapes
         swept = [shapes.base, *shapes.edges(), *shapes.crossed_classes(both_alignments=self.deep)]
         # Exact inputs see every dropped or doubled term. Random ones are for rounding, which depends less on the shape.
-        for style, start, step in (("integers", 0, 1), ("normal", 1, 1 if self.deep else 3)):
+        for style, start, step in (("integers", 0, 1), ("normal", 1, 1 if self.deep else 5 if self.thinned else 3)):
             for sizes, variant in self.spread(swept[::step], start):
                 yield self.case("exact", style, sizes, variant, style=style)
             for sizes in shapes.models():
@@ -141,7 +142,10 @@ class Planner:
                 for special in specials:
                     yield self.case("nan", f"{special}-in-{name}", shapes.base, variant, plants={name: [special]})
         for turn, sizes in enumerate(distinct(shapes.classes() + shapes.corners() + self.models)):
-            for variant, name, specials in self._each_input(turn):
+            inputs = list(self._each_input(turn))
+            if self.thinned and shapes.work(sizes) > MOST_WORK_FOR_EACH_INPUT and len(inputs) > 2:
+                inputs = [inputs[0], inputs[1 + turn % (len(inputs) - 1)]]
+            for variant, name, specials in inputs:
                 # A single row has room for only one special at a time.
                 lone = sizes == shapes.one_row(sizes) and name == next(iter(self.arrays(variant)))
                 for label, some in {each: [each] for each in specials}.items() if lone else [("specials", specials)]:
@@ -159,15 +163,16 @@ class Planner:
 
     def ties(self) -> Iterator[Case]:
         shapes = self.shapes.classes() + self.shapes.models()[:1]
-        # With a third dimension there are many more classes, and the two styles share them.
-        step = 2 if len(self.contract.sizes) > 2 and not self.deep else 1
+        step = 2 if self.thinned else 1
         for start, style in enumerate(("ties", "negative")):
             for sizes, variant in self.spread(shapes[start % step :: step]):
                 yield self.case("ties", "equal-values" if style == "ties" else style, sizes, variant, style=style)
 
     def repeat(self) -> Iterator[Case]:
         classes, ends = self.shapes.classes(), self.shapes.model_ends()
-        again = classes + self.shapes.corners() + ends
+        widest = {name: size.up_to for name, size in self.contract.sizes.items() if self.thinned and not size.is_rows}
+        shallow = [sizes for sizes in classes if all(sizes[name] <= most for name, most in widest.items())]
+        again = shallow + self.shapes.corners() + ends
         procedures: dict[Procedure, list[Sizes]] = {"again": again, "stream": classes[::2]}
         if self.contract.parameters["graph_safe"]:
             procedures["graph"] = classes[::2] + ends[:1]
@@ -176,6 +181,11 @@ class Planner:
         for procedure, shapes in procedures.items():
             for sizes, variant in self.spread(shapes):
                 yield self.case("repeat", procedure, sizes, variant, procedure=procedure)
+        # Two right recipes differ only next to a tie, so that is where a switch between them shows.
+        for extra in self.contract.cases:
+            for case in self.extra(extra) if extra.gate == "ties" else ():
+                if any(case.sizes[name] > 64 for name in self.isolated if name not in extra.sizes):
+                    yield replace(case, gate="repeat", label=f"alone-{case.label}", procedure="alone")
 
     def limits(self) -> Iterator[Case]:
         shapes, first = self.shapes, self.variants[0]

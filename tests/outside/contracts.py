@@ -93,8 +93,8 @@ wrong("claims alignment", "limits/misaligned*", "    tile = tl.load(x + offsets,
 right("quantizers", "persistent_with_transposed_codes", exact_ties=False)
 wrong = right("quantizers", "in_torch")
 wrong("divides in place", "repeat/again*", "(x / step)", "(x.div_(step) if x.dtype == torch.float32 else x / step)")
-wrong("ignores the stream", "repeat/stream*", "    return (x / step)", "    with torch.cuda.stream(torch.cuda.default_stream()):\n        return (x / step)", needs_gpu=True)
-wrong("waits for the host", "repeat/graph*", "    step = amax", "    amax.sum().item()\n    step = amax", needs_gpu=True)
+wrong("ignores the stream", "repeat/stream*", "    return (x / step)", "    with torch.cuda.stream(torch.cuda.default_stream()):\n        return (x / step)")
+wrong("waits for the host", "repeat/graph*", "    step = amax", "    amax.sum().item()\n    step = amax")
 right("quantizers", "with_a_higher_floor", amax_floor=1 / 512)
 
 wrong = right("matmuls", "autotuned")
@@ -125,6 +125,7 @@ wrong("slices added atomically", "repeat/order*", "tl.store(partial + (tl.progra
 wrong("32-bit offset of b", "limits/past-int32*", "b + j * K", "b + j.to(tl.int32) * K")
 wrong = right("matmuls", "in_cublas", multiple_of=16)
 wrong("fast accumulation", "exact/cancelling*", "use_fast_accum=False", "use_fast_accum=True")
+right("matmuls", "scaled_by_torch", multiple_of=16)
 wrong = right("matmuls", "in_torch")
 wrong("subnormal codes flushed", "exact/*", "a.float().mul_", "torch.where(a.float().abs() < 2**-6, 0.0, a.float()).mul_")
 wrong("zero scale hides NaN", "nan/*", "b.float().mul_(b_scale)", "torch.where(b_scale == 0, 0.0, b.float() * b_scale)")

@@ -106,6 +106,16 @@ def in_cublas(a, b, a_scale, b_scale, bias):
     return (sums if bias is None else sums.add_(bias)).bfloat16()
 
 
+def scaled_by_torch(a, b, a_scale, b_scale, bias):
+    """`torch._scaled_mm` applies the scales and the bias itself. It needs `multiple_of=16`."""
+    if 0 in sizes_of(a, b, a_scale, b_scale):
+        return in_torch(a, b, a_scale, b_scale, bias)
+    scales = packed(a_scale), packed(b_scale).view(1, -1)
+    return torch._scaled_mm(
+        packed(a), packed(b).T, *scales, None if bias is None else packed(bias), None, torch.bfloat16
+    )
+
+
 def in_torch(a, b, a_scale, b_scale, bias):
     """It scales before it sums, and its result is column-major."""
     sizes_of(a, b, a_scale, b_scale)
