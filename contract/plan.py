@@ -148,7 +148,8 @@ class Planner:
             for variant, name, specials in inputs:
                 # A single row has room for only one special at a time.
                 lone = sizes == shapes.one_row(sizes) and name == next(iter(self.arrays(variant)))
-                for label, some in {each: [each] for each in specials}.items() if lone else [("specials", specials)]:
+                groups = {f"lone-{each}": [each] for each in specials} if lone else {"specials": specials}
+                for label, some in groups.items():
                     how: dict[str, Any] = {"plants": {name: some}, "style": "integers"}
                     yield self.case("nan", f"{label}-in-{name}", sizes, variant, **how)
 
