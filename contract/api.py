@@ -21,6 +21,7 @@ from tf_contract.formats import (
 from tf_contract.functions import (
     amax,
     approximate,
+    concatenate,
     cos,
     div,
     exp,
@@ -33,6 +34,7 @@ from tf_contract.functions import (
     sin,
     split,
     sqrt,
+    stack,
     tanh,
 )
 from tf_contract.interval import ANYTHING, NAN, NOT_FINITE, Interval, around, between, where
@@ -59,6 +61,7 @@ __all__ = [
     "between",
     "bf16",
     "case",
+    "concatenate",
     "contract",
     "cos",
     "div",
@@ -90,6 +93,7 @@ __all__ = [
     "size",
     "split",
     "sqrt",
+    "stack",
     "sum",
     "tanh",
     "uint8",

@@ -24,6 +24,7 @@ from tf_contract.reports.record import ChipUse
 Outputs = dict[str, torch.Tensor]
 Context = AbstractContextManager[None]
 SIGNATURE = "the kernel returns what its signature says"
+MOST_FILLED = 2**18  # elements of an input, in a sampled case
 ROOM_FOR_A_LIGHT_CASE = 2**34  # bytes of GPU memory
 
 
@@ -51,8 +52,10 @@ class Bench:
 
 class Call:
     def __init__(self, bench: Bench, inputs: Inputs, poison: int, *, backwards: bool = False) -> None:
-        self.bench, self.inputs, self.poison = bench, inputs, poison
+        self.bench, self.inputs = bench, inputs
         self.sampled = bench.emulated and inputs.case.emulation == "sampled"
+        if self.sampled:  # most memory then stays unwritten, and zero is a harmless index
+            poison = 0
         self.session = Session(
             skipped=frozenset({"order"}),
             in_harness=True,
@@ -73,7 +76,9 @@ class Call:
         """Put the values of `inputs` into the tensors, which stay where they are."""
         self.inputs = inputs
         filled = {name: array for name, array in inputs.arrays.items() if name not in inputs.contract.writes}
-        self._blocks = {} if self.sampled else {name: blocks.upload(a, self.bench.device) for name, a in filled.items()}
+        if self.sampled:  # no value is judged, but small tensors may hold indices or lengths
+            filled = {name: array for name, array in filled.items() if self.slots[name].tensor.numel() <= MOST_FILLED}
+        self._blocks = {name: blocks.upload(array, self.bench.device) for name, array in filled.items()}
         before_copying()
         for name, block in self._blocks.items():
             tensor = self.slots[name].tensor
@@ -101,7 +106,7 @@ class Call:
                 stack.enter_context(self.session.active())
             stack.enter_context(within or nullcontext())
             try:
-                returned = self.bench.kernel(*(self.inputs.arguments | tensors).values())
+                returned = self.bench.kernel(*(self.inputs.arguments | self.inputs.scalars | tensors).values())
             finally:
                 self.session.raise_what_was_caught()
         for name, tensor in tensors.items():

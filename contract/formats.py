@@ -55,6 +55,15 @@ class Format:
         """`values` stored in this format, as an input for a kernel."""
         return np.asarray(values).astype(self.dtype)
 
+    def round(self, value: Operand, *, saturate: bool = True) -> Interval:
+        """What rounding some number in `value` to an integer may give: ties go to even, and it always saturates."""
+        from tf_contract.interval import ANYTHING, between, interval, where
+
+        value, limits = interval(value), np.iinfo(self.dtype)
+        return where(
+            value.nan, ANYTHING, between(*(np.clip(np.rint(end), limits.min, limits.max) for end in value.ends()))
+        )
+
 
 @dataclass(frozen=True, repr=False)
 class FloatFormat(Format):

@@ -3,7 +3,7 @@
 `ulps` counts last places of an fp32 result, and 0 means exact. An approximate result may flush a subnormal to zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +49,8 @@ def sqrt(x: Operand, *, ulps: float = 2) -> Interval:
 
 def rsqrt(x: Operand, *, ulps: float = 4) -> Interval:
     """The default covers both the instruction and `1 / sqrt(x)`."""
-    return approximate(1.0 / abs(_increasing(np.sqrt, _flushed(x, ulps), least=0.0)), ulps)
+    root = 1.0 / abs(_increasing(np.sqrt, _flushed(x, ulps), least=0.0))
+    return approximate(replace(root, infinite=np.isinf(root.high) & np.signbit(interval(x).low)), ulps)  # -0 gives -Inf
 
 
 def exp(x: Operand, *, ulps: float | None = None) -> Interval:
@@ -126,3 +127,14 @@ def split(x: Operand, parts: int, axis: int = -1) -> list[Interval]:
         return interval(x).map(lambda whole: np.split(whole, parts, axis)[index])
 
     return list(map(part, range(parts)))
+
+
+def concatenate(parts: Sequence[Operand], axis: int = -1) -> Interval:
+    whole = [interval(part).map(np.asarray) for part in parts]
+    fields = ("low", "high", "nan", "infinite")
+    low, high, nan, infinite = (np.concatenate([getattr(part, name) for part in whole], axis) for name in fields)
+    return Interval(low, high, nan, infinite)
+
+
+def stack(parts: Sequence[Operand], axis: int = -1) -> Interval:
+    return concatenate([interval(part).map(lambda array: np.expand_dims(array, axis)) for part in parts], axis)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_contract.draw import Draw
 from tf_contract.errors import UsageError, unknown
-from tf_contract.formats import Array, Output, bits_of, is_float
+from tf_contract.formats import Array, Output, bits_of
 from tf_contract.layouts import Shape
 from tf_contract.planned import Case
 from tf_contract.spec import Contract, call_by_name
@@ -34,6 +34,12 @@ class Inputs:
         """A period is a prime that divides no other size, so an axis of that length is the repeated one."""
         full = {period: self.case.sizes[dimension] for dimension, period in self.case.periods.items()}
         return tuple(full.get(length, length) for length in block)
+
+    @property
+    def scalars(self) -> Arguments:
+        """What the kernel gets beside tensors. A size passed by value is the whole size, not the block's."""
+        values = {name: value for name, value in self.arguments.items() if not isinstance(value, np.ndarray)}
+        return {name: self.full_shape((value,))[0] if type(value) is int else value for name, value in values.items()}
 
     def returned(self, *, block: bool = False) -> Mapping[str, Output]:
         if self.contract.returns is None:
@@ -63,10 +69,12 @@ def names_for(contract: Contract, case: Case) -> dict[str, Any]:
 
 def build(contract: Contract, case: Case, seed: int, salt: str = "") -> Inputs:
     """A `salt` gives other values of the same shapes."""
+    # The other sources of inputs are imported late, as they import this module.
     if case.window and not salt:
-        return _part_of(build(contract, case.window.whole, seed), case, seed)
+        from tf_contract.windows import part_of
+
+        return part_of(build(contract, case.window.whole, seed), case, seed)
     inputs = _drawn(contract, replace(case, extra="", plants={}) if case.window else case, seed, salt)
-    # These two are imported late, as they import this module.
     if case.saved and not salt:
         from tf_contract.saved import arguments_in
 
@@ -83,27 +91,6 @@ def build(contract: Contract, case: Case, seed: int, salt: str = "") -> Inputs:
     return replace(inputs, case=case)
 
 
-def _part_of(whole: Inputs, case: Case, seed: int) -> Inputs:
-    assert case.window
-    plain = replace(case, extra="", plants={}, window=None)
-    # A fresh draw tells each tensor's shape, and supplies what cannot be cut: indices, and numbers that follow a size.
-    arguments = _drawn(whole.contract, plain, seed, "").arguments
-    starts = {name: np.zeros(array.ndim, int) for name, array in whole.arrays.items()}
-    for dimension, start in case.window.starts.items():
-        if start:  # how far an axis reaches at `start` is how long it would be at that size
-            sizes = whole.case.sizes | whole.case.periods
-            before = _drawn(whole.contract, replace(plain, sizes=sizes | {dimension: start}, periods={}), seed, "")
-            for name, array in whole.arrays.items():
-                reach = np.array(before.arrays[name].shape, int)
-                starts[name] += np.where(reach < array.shape, reach, 0)
-    for name, array in whole.arrays.items():
-        if is_float(array) or array.itemsize == 1:
-            ends = np.minimum(starts[name] + arguments[name].shape, array.shape).astype(int)
-            arguments[name] = np.asarray(array[tuple(map(slice, ends - arguments[name].shape, ends))])
-    scalars = {name: value for name, value in whole.arguments.items() if isinstance(value, float)}
-    return Inputs(whole.contract, case, arguments | scalars)
-
-
 def _drawn(contract: Contract, case: Case, seed: int, salt: str) -> Inputs:
     draw = Draw(seed, case.address + salt, case.style)
     names = {**names_for(contract, case), "draw": draw}
@@ -116,6 +103,10 @@ def _drawn(contract: Contract, case: Case, seed: int, salt: str) -> Inputs:
             if name not in arguments:
                 raise unknown(f"argument of {contract.name}", name, arguments)
             arguments[name] = value
+    if foreign := [name for name, value in arguments.items() if hasattr(value, "data_ptr")]:
+        raise UsageError(
+            f"`{foreign[0]}` of {contract.name} is a torch tensor: make inputs as NumPy arrays, from `draw`"
+        )
     for name, specials in case.plants.items():
         arguments[name] = plant(arguments[name], specials, draw)
     for name, layout in case.layouts.items():

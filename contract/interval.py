@@ -79,7 +79,7 @@ class Interval:
 
     def describe(self) -> str:
         """One element's accepted values, in words."""
-        low, high = float(self.low), float(self.high)
+        low, high = self.low.item(), self.high.item()
         choices = []
         if low <= high:
             single = low == high and (not self.signed_zeros or np.signbit(low) == np.signbit(high))
@@ -96,7 +96,7 @@ class Interval:
     def ends(self) -> tuple[Array, Array]:
         """The range, stretched to hold the infinities where those are accepted."""
         if not self.infinite.any():
-            return self.low, self.high
+            return np.asarray(self.low, np.float64), np.asarray(self.high, np.float64)
         return np.where(self.infinite, -np.inf, self.low), np.where(self.infinite, np.inf, self.high)
 
     def holds_zero(self) -> Array:
@@ -136,6 +136,11 @@ class Interval:
         quotient = where(pole, quotient | between(-np.inf, np.inf), quotient)
         return replace(quotient, nan=quotient.nan | (self.holds_zero() & other.holds_zero()))
 
+    def __pow__(self, power: int) -> Interval:
+        if not isinstance(power, int) or power < 1:
+            raise ValueError(f"an interval's power must be a positive whole number, not {power!r}")
+        return at_corners(np.power, self if power % 2 else abs(self), interval(power))
+
     def __rtruediv__(self, other: Operand) -> Interval:
         return interval(other) / self
 
@@ -151,6 +156,8 @@ ANYTHING = Interval(np.asarray(-np.inf), np.asarray(np.inf), YES, NO)
 
 
 def show(number: float) -> str:
+    if isinstance(number, int | np.integer):
+        return str(number)
     if np.isnan(number):
         return "NaN"
     return f"{number:.0f}" if float(number).is_integer() and abs(number) < 1e15 else f"{number:.9g}"
@@ -160,7 +167,9 @@ def interval(value: Operand) -> Interval:
     """An interval as it is; numbers as the interval that holds only them."""
     if isinstance(value, Interval):
         return value
-    exact = np.asarray(value, dtype=np.float64)
+    exact = np.asarray(value)
+    if exact.dtype.kind not in "iu" or not (np.abs(exact.astype(np.float64)) >= 2.0**53).any():
+        exact = exact.astype(np.float64, copy=False)  # integers too large for this stay as they are
     return Interval(exact, exact, np.isnan(exact), NO)
 
 

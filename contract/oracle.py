@@ -76,17 +76,22 @@ class Oracle:
         `places` maps the length of a repeated axis to the indices that this block has in the whole tensor.
         """
         values = {name: widen(output) for name, output in outputs.items()}
-        shares = []
-        for each in self._expectations(values):
+        shares, expectations = [], self._expectations(values)
+        for each in expectations:
             got = values[each.output] if each.got is None else each.got
-            if np.broadcast_shapes(got.shape, each.accepted.shape, each.where.shape) != got.shape:
-                raise UsageError(f"the oracle gives {each.output} the shape {each.accepted.shape}, not {got.shape}")
+            for shape in (each.accepted.shape, each.where.shape):
+                if len(shape) > got.ndim or any(
+                    a not in (1, b) for a, b in zip(shape[::-1], got.shape[::-1], strict=False)
+                ):
+                    raise UsageError(f"the oracle gives {each.output} the shape {shape}, not {got.shape}")
             wrong = ~each.accepted.accepts(got) & each.where
             if wrong.any():
                 accepted = each.accepted.map(lambda part, shape=got.shape: np.broadcast_to(part, shape))  # type: ignore[misc]
                 first = first_of(wrong)
                 raise mismatch(each.rule, each.output, wrong, got[first], accepted[first].describe(), places)
             shares.append(each.accepted.share_used(got if each.where.all() else np.where(each.where, got, np.nan)))
+        if any(value.size for value in values.values()) and not any(each.where.any() for each in expectations):
+            raise UsageError("no rule of the oracle applies to any element: say `tc.ANYTHING` where that is meant")
         return max((share for share in shares if share is not None), default=None)
 
 

@@ -1,7 +1,7 @@
 """Deriving the cases of all five gates from a contract."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,7 @@ class Planner:
         self.shapes = Shapes(contract)
         choices = itertools.product(*(range(len(values)) for values in contract.variants.values()))
         self.variants = [dict(zip(contract.variants, choice, strict=True)) for choice in choices]
+        self._tags = {name: _tags(name, values) for name, values in contract.variants.items()}
         self.isolated = [name for name, size in contract.sizes.items() if size.isolated]
         # A third dimension multiplies the shapes and their cost, so cases that overlap share the shapes between them.
         self.thinned = len(contract.sizes) > 2 and not deep
@@ -47,7 +48,7 @@ class Planner:
                 raise unknown(f"tensor argument of {self.contract.name}", name, inputs.arrays)
         return inputs.arrays
 
-    def plan(self, chips: Iterable[str] = ()) -> list[Case]:
+    def plan(self, chips: Sequence[str] = ()) -> list[Case]:
         """Every planned case. The list is the same on every machine."""
         derived = (self.exact(), self.nan(), self.ties(), self.repeat(), self.limits())
         cases = [*itertools.chain(*map(self.extra, self.contract.cases)), *itertools.chain(*derived)]
@@ -55,14 +56,16 @@ class Planner:
         cases += [
             replace(case, label=f"{case.label}-draw{draw}") for draw in range(2, NIGHTLY_DRAWS + 1) for case in redrawn
         ]
-        cases += [fitting for chip in chips for fitting in self.fitting(chip, cases)]
+        # The deep profile's extra cases take the same paths again, and would only repeat the launches.
+        launching = Planner(self.contract).plan() if chips and self.deep else list(cases)
+        cases += [fitting for chip in chips for fitting in self.fitting(chip, launching)]
         return list({case.address: case for case in cases if case.gate not in self.contract.waive}.values())
 
     def fitting(self, chip: str, cases: list[Case]) -> Iterator[Case]:
         """A launch depends on sizes, variants and layouts, and seldom on values."""
         plain = [case for case in cases if case.procedure == "once" and case.work and not case.plants]
-        distinct = {repr((case.sizes, case.variant, case.layouts)): case for case in reversed(plain)}
-        for case in reversed(distinct.values()):
+        unlike = {repr((case.sizes, case.variant, case.layouts)): case for case in reversed(plain)}
+        for case in reversed(unlike.values()):
             label = f"fits-{chip}-{case.label}"
             yield replace(
                 case, gate="limits", label=label, procedure="fit", chip=chip, emulation="sampled", heavy=False
@@ -77,7 +80,7 @@ class Planner:
         emulation: Emulation = "full"
         if elements > most[0] or work > most[1]:
             emulation = "sampled" if gate == "limits" else "none"
-        tags = [_tag(name, self.contract.variants[name][index]) for name, index in variant.items()]
+        tags = [self._tags[name][index] for name, index in variant.items()]
         defaults: dict[str, Any] = {
             "periods": {} if self.shapes.cheap(sizes) else self.shapes.periods(sizes),
             "emulation": emulation,
@@ -242,7 +245,8 @@ class Planner:
     def laid_out(self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None) -> Iterator[Case]:
         names = [only] if only else list(self.arrays(variant))
         procedures: dict[str, Procedure] = {"works": "once", "refused": "refuse", "either": "once or refuse"}
-        procedure = procedures[self.contract.layouts.get(layout, "works")]
+        if (procedure := procedures.get(self.contract.layouts.get(layout, "works"))) is None:
+            return
         # Only a tensor with two real axes is sure to look different in another layout.
         visible = any(sum(length > 1 for length in self.arrays(variant)[name].shape) > 1 for name in names)
         if procedure == "refuse" and not (visible and min(sizes.values()) > 1):
@@ -251,6 +255,12 @@ class Planner:
         label = f"{layout}-{only}" if only else layout
         layouts = dict.fromkeys(names, layout)
         yield self.case("limits", label, sizes, variant, style="integers", layouts=layouts, procedure=procedure, **far)
+
+
+def _tags(name: str, values: Sequence[object]) -> list[str]:
+    """Each value's part of an address. Two that were alike would make two cases one."""
+    tags = [_tag(name, value) for value in values]
+    return tags if len(set(map(str.lower, tags))) == len(tags) else [f"{name}{index}" for index in range(len(tags))]
 
 
 def _tag(name: str, value: object) -> str:

@@ -1,6 +1,7 @@
 """Finding contracts, and applying `--impl` and `--set` to them."""
 
 import math
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -16,39 +17,48 @@ ENTRY_POINTS = "tf_contract.contracts"
 _BOOLEANS = {"true": True, "false": False}
 
 
-def _contracts_in(module: ModuleType) -> dict[str, Contract]:
-    found: dict[str, Contract] = {}
-    values = [each for value in vars(module).values() for each in (value if type(value) in (list, tuple) else [value])]
-    for contract in dict.fromkeys(value for value in values if isinstance(value, Contract)):
-        if contract.name.lower() in found:
-            raise UsageError(f"{module.__file__} has two contracts called {contract.name!r}: give one a `name=`")
-        found[contract.name.lower()] = replace(contract, folder=str(Path(module.__file__ or "").parent))
-    if not found:
-        raise UsageError(f"{module.__file__} holds no contract: assign `tc.contract(...)` to a name at its top level")
+def _contracts_in(modules: Iterable[ModuleType], imported: Container[Contract] = ()) -> dict[Contract, ModuleType]:
+    """Each contract at the top level of these modules, and the first that has it."""
+    found: dict[Contract, ModuleType] = {}
+    for module in modules:
+        values = [
+            each for value in vars(module).values() for each in (value if type(value) in (list, tuple) else [value])
+        ]
+        contracts = [value for value in values if isinstance(value, Contract)]
+        if not contracts:
+            raise UsageError(
+                f"{module.__file__} holds no contract: assign `tc.contract(...)` to a name at its top level"
+            )
+        # One that is imported only to be applied to another function is not the module's own.
+        for contract in [each for each in contracts if each not in imported] or contracts:
+            found.setdefault(contract, module)
     return found
+
+
+def _by_name(contracts: dict[Contract, ModuleType]) -> dict[str, Contract]:
+    named: dict[str, Contract] = {}
+    for contract, module in contracts.items():
+        if contract.name.lower() in named:
+            raise UsageError(f"{module.__file__} has a second contract called {contract.name!r}: give it a `name=`")
+        named[contract.name.lower()] = replace(contract, folder=str(Path(module.__file__ or "").parent))
+    return named
+
+
+def _installed() -> dict[Contract, ModuleType]:
+    return _contracts_in(load_module(entry.module) for entry in entry_points(group=ENTRY_POINTS))
 
 
 def own_contracts(settings: Settings) -> dict[str, Contract]:
     """Those of `--contracts` and of the project's `pyproject.toml`."""
-    found: dict[str, Contract] = {}
     project = read_project()
     modules = [load_module(file) for file in settings.contract_files]
     modules += [load_module(entry, "" if entry.endswith(".py") else project.folder) for entry in project.contracts]
-    for module in dict.fromkeys(modules):
-        for name, contract in _contracts_in(module).items():
-            if found.setdefault(name, contract).oracle is not contract.oracle:
-                raise UsageError(
-                    f"two files have a contract called {name!r}, one of them {module.__file__}: give one a `name=`"
-                )
-    return found
+    return _by_name(_contracts_in(modules, imported=_installed()))
 
 
 def load_contracts(settings: Settings) -> dict[str, Contract]:
     """By lower-case name. A user's contract takes the place of an installed one of the same name."""
-    contracts: dict[str, Contract] = {}
-    for entry in entry_points(group=ENTRY_POINTS):
-        contracts |= _contracts_in(load_module(entry.module))
-    contracts |= own_contracts(settings)
+    contracts = _by_name(_installed()) | own_contracts(settings)
     impls = [_split(text, "--impl", "KERNEL=file.py:function") for text in settings.impls]
     for name, target in impls:
         if sum(other.lower() == name.lower() for other, _ in impls) > 1:

@@ -12,12 +12,14 @@ from tf_contract.interval import show
 from tf_contract.layouts import LAYOUTS
 from tf_contract.reports.record import Finding
 from tf_contract.spec import Contract
+from tf_contract.targets import importable_as
 
 MOST_WRITTEN_OUT = 300  # elements; a larger tensor is read from the saved file
 
 _SCRIPT = """\
 {finding}
 import contextlib
+import importlib
 import sys
 from math import inf, nan
 
@@ -66,8 +68,7 @@ def _literal(name: str, array: Array, file: str) -> str:
     return f"torch.tensor({values.ravel().tolist()}).to({dtype}).reshape({array.shape})"
 
 
-def _importing(contract: Contract) -> tuple[list[str], str]:
-    """The lines that import the kernel, and the expression for it."""
+def _importing(contract: Contract) -> list[str]:
     if isinstance(contract.target, str):
         module, _, function = contract.target.rpartition(":")
         file = Path(contract.folder, module) if module.endswith(".py") else None
@@ -75,24 +76,22 @@ def _importing(contract: Contract) -> tuple[list[str], str]:
         plain = inspect.unwrap(contract.target)
         module, function = getattr(plain, "__module__", ""), getattr(plain, "__qualname__", "kernel")
         file = Path(plain.__code__.co_filename) if hasattr(plain, "__code__") else None
-    folder = str((file.parent if file else Path(contract.folder)).resolve())
-    module = file.stem if file else module
-    path = [] if module.startswith("tf_contract.") else [f"sys.path.insert(0, {folder!r})"]
-    return [*path, f"module = __import__({module!r}, fromlist=['*'])"], f"module.{function}"
+    module, folder = importable_as(file.resolve()) if file else (module, Path(contract.folder).resolve())
+    path = [] if module.startswith("tf_contract.") else [f"sys.path.insert(0, {str(folder)!r})"]
+    return [*path, f"kernel = importlib.import_module({module!r}).{function}"]
 
 
 def script(inputs: Inputs, finding: Finding, file: str) -> str:
-    lines, kernel = _importing(inputs.contract)
-    orders = {name: order for order, name in enumerate(inputs.arrays)}
-    for name, value in inputs.arguments.items():
-        if name in orders:
-            shape = inputs.full_shape(value.shape)
-            strides, offset = LAYOUTS[inputs.case.layouts.get(name, "dense")](shape, orders[name])
-            lines.append(f"{name} = place({_literal(name, value, file)}, {shape}, {strides}, {offset})")
-        else:
-            lines.append(f"{name} = {value!r}")
-    lines.append(f"result = {kernel}({', '.join(inputs.arguments)})")
-    lines.append(f"print({', '.join(['result', *inputs.contract.writes, *inputs.contract.updates])})")
+    contract, lines = inputs.contract, [f"inputs = {dict.fromkeys(inputs.arguments) | inputs.scalars!r}"]
+    for order, (name, array) in enumerate(inputs.arrays.items()):
+        shape = inputs.full_shape(array.shape)
+        strides, offset = LAYOUTS[inputs.case.layouts.get(name, "dense")](shape, order)
+        lines.append(f"inputs[{name!r}] = place({_literal(name, array, file)}, {shape}, {strides}, {offset})")
+    shown = ["kernel(*inputs.values())", *(f"inputs[{name!r}]" for name in (*contract.writes, *contract.updates))]
+    lines.append(f"print({', '.join(shown)})")
+    if inputs.case.procedure == "again":
+        lines = ["for _ in range(2):", *(f"    {line}" for line in lines)]
+    lines = _importing(contract) + lines
     comment = textwrap.fill(
         " ".join(f"{inputs.contract.name}: {finding}".split()), 110, initial_indent="# ", subsequent_indent="# "
     )

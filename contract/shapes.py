@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from tf_contract.errors import UsageError
 from tf_contract.inputs import build
 from tf_contract.layouts import Shape
 from tf_contract.planned import Case
@@ -180,11 +181,32 @@ class Shapes:
             for sizes in (self.of(rows=3, width=128), *self.widest(3)) if found else ():
                 yield sizes | {name: self.fit(name, PAST_INT32 * sizes[name] // self.elements(sizes) + 1)}
 
+    @cached_property
+    def _constants(self) -> set[int]:
+        """Axes and integer arguments that no run of rows changes. One that equalled a period would be taken for it."""
+
+        def numbers(sizes: Sizes) -> list[tuple[str, int]]:
+            scalars = build(self.contract, Case(self.contract.name, "exact", "probe", sizes), seed=0).scalars
+            axes = [(name, length) for name, shape in self._shapes(sizes).items() for length in shape]
+            return axes + [("", value) for value in scalars.values() if type(value) is int]
+
+        taller = self.base | {name: 2 * self.base[name] for name in self.row_dimensions}
+        constants = set()
+        for (name, length), (_, later) in zip(numbers(self.base), numbers(taller), strict=True):
+            if length == later:
+                constants.add(length)
+            elif name and later not in [taller[each] for each in self.row_dimensions]:
+                raise UsageError(
+                    f"an axis of `{name}` follows a `tc.rows` size without being equal to it: use `tc.size`"
+                )
+        return constants
+
     def periods(self, sizes: Sizes) -> Sizes:
         """For each long run of rows, a prime block length that shares no factor with any tile or other size."""
         chosen: Sizes = {}
         for primes in ((61, 67, 71, 73, 79, 83), (11, 13, 17, 19, 23, 29, 31)):
             free = [prime for prime in primes if not any(_could_yield(length, prime) for length in sizes.values())]
+            free = [prime for prime in free if prime not in self._constants]
             long = [name for name, size in self.dimensions.items() if size.is_rows and sizes[name] > 2 * primes[0]]
             chosen = {name: prime for name, prime in zip(long, free, strict=False) if sizes[name] > prime}
             if self.elements(sizes | chosen) <= 2**20:

@@ -20,8 +20,8 @@ def shrink(
         return case, finding
     deadline = time.monotonic() + MOST_SECONDS[profile]
     tried: set[str] = set()
-    best = replace(case, window=Window(case, dict.fromkeys(case.sizes, 0)))
-    candidates = _smaller(planner, best, finding)
+    best, whole = case, replace(case, window=Window(case, dict.fromkeys(case.sizes, 0)))
+    candidates = _smaller(planner, whole, finding)
     while candidate := next(candidates, None):
         assert candidate.window
         key = repr((candidate.sizes, candidate.window.starts, candidate.layouts))

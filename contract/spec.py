@@ -75,7 +75,7 @@ class Extra:
 def case(gate: str, name: str, build: Builder | None = None, *, style: str = "normal", **sizes: int) -> Extra:
     """Inputs that the harness would not think of. `build` returns the arguments that it replaces.
 
-    With every size given this is one case for each variant; sizes left out range over their size classes.
+    Sizes left out range over their size classes. A case of gate `repeat` is called again and again.
     """
     _require("gate", gate, GATES)
     _require("style", style, STYLES)
@@ -174,7 +174,7 @@ def contract(
     variants: Mapping[str, Sequence[Any]] | None = None,
     parameters: Mapping[str, Setting] | None = None,
     specials: Iterable[str] = tuple(SPECIALS),
-    layouts: Mapping[str, Literal["works", "refused", "either"]] | None = None,
+    layouts: Mapping[str, Literal["works", "refused", "either", "skip"]] | None = None,
     cases: Iterable[Extra] = (),
     waive: Mapping[str, str] | None = None,
     controls: Iterable[Control] = (),
@@ -229,7 +229,7 @@ def _validate(made: Contract) -> None:
         _require("special", special, SPECIALS)
     for layout, rule in made.layouts.items():
         _require("layout", layout, LAYOUTS)
-        _require("layout rule", rule, ("works", "refused", "either"))
+        _require("layout rule", rule, ("works", "refused", "either", "skip"))
     for extra in made.cases:
         for dimension_name in extra.sizes:
             _require("size", dimension_name, made.sizes)

@@ -1,5 +1,7 @@
 """What a sum or a dot product may come to, in any order, given the accumulator that a contract declares."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
@@ -39,11 +41,15 @@ def dot(
     roundings = terms.astype(np.float64) + sum(part is not None for part in (a_scale, b_scale, plus))
     error = magnitude * np.expm1(roundings * 2.0**-accumulator.fraction_bits)
     unit = np.minimum(np.outer(_unit(left.scaled), _unit(right.scaled)), lowest_bit(finite_addend))
-    error[magnitude < unit * 2.0 ** (accumulator.fraction_bits + 1)] = 0.0
+    # A product may underflow, and its last place is then the least positive number.
+    error += np.where(unit < accumulator.least_positive, roundings * accumulator.least_positive, 0.0)
+    error[(magnitude < unit * 2.0 ** (accumulator.fraction_bits + 1)) & (unit >= accumulator.least_positive)] = 0.0
     if promote_every:
         error += _fp8_run_error(left, right, terms, promote_every)
 
     result = around(value, absolute=error)
+    if (overflows := magnitude + error > accumulator.largest).any():  # in some order, a partial sum may
+        result = replace(result, nan=overflows, infinite=overflows)
     infinite = left.has_infinity[:, None] | right.has_infinity | np.isinf(addend)
     nan = left.has_nan[:, None] | right.has_nan | np.isnan(addend)
     return where(nan, NAN, where(infinite, NOT_FINITE, result)) if (nan | infinite).any() else result
@@ -76,6 +82,8 @@ class _Factor:
 
     def __init__(self, values: ArrayLike, scale: ArrayLike | None) -> None:
         values = np.asarray(values, dtype=np.float64)
+        if values.ndim != 2:
+            raise ValueError(f"tc.dot takes matrices, not an array of shape {values.shape}: loop, and `tc.stack`")
         scale = np.atleast_2d(np.asarray(1.0 if scale is None else scale, dtype=np.float64))
         self.has_nan = np.isnan(values).any(axis=1) | np.isnan(scale).any(axis=1)
         self.has_infinity = np.isinf(values).any(axis=1) | np.isinf(scale).any(axis=1)

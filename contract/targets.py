@@ -38,11 +38,9 @@ def load_module(name: str, folder: str = "") -> ModuleType:
     path = Path(folder, Path(name).expanduser()).resolve()
     if not path.is_file():
         raise UsageError(f"there is no file {Path(folder, name)}")
-    root = path.parent
-    while (root / "__init__.py").exists():
-        root = root.parent
-    if root != path.parent and root.joinpath(path.relative_to(root).parts[0]).name.isidentifier():
-        module = load_module(".".join(path.relative_to(root).with_suffix("").parts), str(root))
+    dotted, root = importable_as(path)
+    if root != path.parent:
+        module = load_module(dotted, str(root))
         if Path(module.__file__ or "").resolve() == path:  # in a package, relative imports work
             return module
     # A name of its own keeps a file called `random.py` or `kernels.py` from hiding another module.
@@ -60,6 +58,14 @@ def load_module(name: str, folder: str = "") -> ModuleType:
             del sys.modules[unique]
             raise
     return sys.modules[unique]
+
+
+def importable_as(file: Path) -> tuple[str, Path]:
+    """A file's dotted name, and the folder that holds its outermost package."""
+    root = file.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root = root.parent
+    return ".".join(file.relative_to(root).with_suffix("").parts), root
 
 
 def _make_importable(folder: Path) -> None:

@@ -41,4 +41,7 @@ def fail_fixed(run: Run) -> None:
                 f"nothing that {entry.case!r} names breaks {entry.rule!r} any more. Remove it from [tool.tf-contract], "
                 "or narrow its `case` or `device` if it fails only elsewhere"
             )
-            passed[0].outcome, passed[0].finding = "fail", Finding("fixed", "a known finding still fails", detail)
+            passed[0].outcome, passed[0].finding = (
+                "fail",
+                Finding("fixed", "a known finding is removed once it is fixed", detail),
+            )

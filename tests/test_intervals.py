@@ -36,7 +36,7 @@ def test_arithmetic_holds_every_result(operation, a, b):
 
 FUNCTIONS = {
     tc.sqrt: np.sqrt,
-    tc.rsqrt: lambda x: 1 / np.sqrt(x + np.float32(0)),
+    tc.rsqrt: lambda x: 1 / np.sqrt(x),
     tc.exp: np.exp,
     tc.log: np.log,
     tc.sin: np.sin,

@@ -1,5 +1,6 @@
 """A failure comes back small, saved, and ready to run again."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -46,6 +47,12 @@ def test_a_swallowed_nan_comes_back_as_a_few_elements(cli, write, tmp_path):
     assert cli(*shlex.split(case["command"])[1:]).status == 1
     assert cli("replay", case["address"], "--impl", "argmax=ops.py:right").status == 0
     assert run.cases("fail") == [case]  # replaying leaves the report alone
+
+    # A later run fails the same case for another kernel, and saves nothing for it. The old file must not stand in.
+    results = run.results
+    results["options"]["impls"], results["kernels"][0]["cases"][0]["shrunk"] = ["argmax=ops.py:dies_on_wide_rows"], None
+    (tmp_path / "tf-contract-report" / "results.json").write_text(json.dumps(results))
+    assert "SIGABRT" in cli("replay", case["address"]).stdout
 
     script = write("elsewhere/report.py", shrunk["script"])
     printed = subprocess.run([sys.executable, script], cwd=script.parent, capture_output=True, text=True, check=True)

@@ -34,27 +34,31 @@ def replay(
     from tf_contract.saved import file_for, open_saved
 
     settings = options.settings_from(locals())
-    file = Path(address) if address.endswith(".safetensors") else out / file_for(address)
-    if address.endswith(".safetensors") and not file.is_file():
-        raise UsageError(f"there is no file {file}")
-    if file.is_file() and not original:
-        saved = open_saved(file)
-        print(f"replaying {file}")
-        settings = replace(_inheriting(settings, saved.settings), only=(saved.case.kernel,))
-        report(replay_case(settings, saved.case))
-    if address.count("/") != 2 or set(address) & set("*?[,"):
+    is_file = address.endswith(".safetensors")
+    file = Path(address) if is_file else None if original else out / file_for(address)
+    if is_file and not Path(address).is_file():
+        raise UsageError(f"there is no file {address}")
+    if not is_file and (address.count("/") != 2 or set(address) & set("*?[,")):
         raise UsageError(f"{address!r} is not a case's address, which has the form kernel/gate/case")
-    if not original and (out / "results.json").is_file():
+    earlier = None
+    if not is_file and not original and (out / "results.json").is_file():
         # Without the run's own settings, a failure of someone's kernel would be replayed on the built-in one, and pass.
         run = load(out)
-        if any(case.address == address for kernel in run.kernels for case in kernel.cases):
-            recorded = Settings.recorded(run.options, run.seed)
-            settings = replace(_inheriting(settings, recorded), profile=run.profile)
-    report(replay_case(replace(settings, only=(address,))))
+        if case := next((case for kernel in run.kernels for case in kernel.cases if case.address == address), None):
+            earlier, settings = Settings.recorded(run.options, run.seed), replace(settings, profile=run.profile)
+            if case.finding and not case.shrunk:
+                file = None  # any file is an older run's, saved for another failure
+    saved = open_saved(file) if file and file.is_file() else None
+    if earlier := earlier or (saved.settings if saved else None):
+        settings = _inheriting(settings, earlier)
+    print(f"replaying: {settings.command('replay', *([str(file)] if saved else [address, '--original']))}")
+    report(
+        replay_case(replace(settings, only=(saved.case.kernel if saved else address,)), saved.case if saved else None)
+    )
 
 
 def _inheriting(given: Settings, earlier: Settings) -> Settings:
     """An option on the command line wins, so that a saved input can be tried on a fixed kernel."""
     lists: dict[str, Any] = {name: getattr(given, name) or getattr(earlier, name) for name in RECORDED_OPTIONS}
     lists["assignments"] = earlier.assignments + given.assignments
-    return replace(given, seed=earlier.seed, **lists)
+    return replace(given, seed=given.seed or earlier.seed, **lists)

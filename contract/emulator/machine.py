@@ -14,6 +14,7 @@ from tf_contract.emulator import atomics, memory, reductions
 from tf_contract.emulator.elementwise import FACTORIES, FUNCTIONS, mark_mirrored_clamps
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.floats import widen
+from tf_contract.emulator.hints import checking_hint
 from tf_contract.emulator.ir import Block, Module, Op, callee, successors
 from tf_contract.emulator.rearranging import REARRANGEMENTS
 from tf_contract.emulator.values import (
@@ -233,7 +234,7 @@ def prepare(module: Module) -> Module:
     for op in module.ops:
         if not _TERMINATOR.fullmatch(op.name):
             try:
-                op.run = _runner(op)
+                op.run = checking_hint(op, _runner(op))
             except Unsupported as error:  # a constant has no line of its own
                 raise Unsupported(error.message, error.source or module.entry.source) from None
     return module
