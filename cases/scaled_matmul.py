@@ -98,6 +98,8 @@ CASES = [
     ),
     tc.case("exact", "every pair of codes", every_pair_of_codes, style="integers", M=254, N=254, K=160),
     tc.case("exact", "single products", single_products),
+    # Tiles run in bands of 16 rows. This has a full band and a short one, and N ends on a tile's edge.
+    tc.case("exact", "two bands of two columns", style="integers", M=1100, N=128, K=16),
     # The launcher changes course at these numbers of 64 x 64 tiles.
     *(
         tc.case("exact", f"{tiles + over} tiles", style="integers", M=64 * tiles + over, N=N, K=K)

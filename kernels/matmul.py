@@ -73,14 +73,14 @@ def _scaled_matmul(
         upper = upper.T
 
     columns = first_column + tl.arange(0, COLUMNS)
-    column_scales = tl.load(b_scale + columns * stride_b_scale, mask=columns < N, other=0.0)
+    column_scales = tl.load(b_scale + columns * stride_b_scale, mask=columns < N)
     for slab in tl.static_range(ROWS // SLAB):
         sums = lower if slab else upper
         rows = first_row + slab * SLAB + tl.arange(0, SLAB)
-        row_scales = tl.load(a_scale + rows * stride_a_scale, mask=rows < M, other=0.0)
+        row_scales = tl.load(a_scale + rows * stride_a_scale, mask=rows < M)
         result = sums * row_scales[:, None] * column_scales[None, :]
         if bias is not None:
-            result += tl.load(bias + columns * stride_bias, mask=columns < N, other=0.0).to(tl.float32)[None, :]
+            result += tl.load(bias + columns * stride_bias, mask=columns < N).to(tl.float32)[None, :]
         inside = (rows[:, None] < M) & (columns[None, :] < N)
         tl.store(out + rows[:, None] * N + columns[None, :], result.to(tl.bfloat16), mask=inside)
 

@@ -59,11 +59,11 @@ def _quantize_rows(
     inside = live & (columns < width)
     held = _load(row_starts, columns, inside, stride_column, "evict_first" if LOOPED else "")
     amax = _amax(held)
-    if LOOPED:
+    if LOOPED:  # then the program has one row, which is live
         last = (K - 1) // BLOCK
         for block in range(1, last + 1):
             part = block * BLOCK + columns
-            values = _load(row_starts, part, live & (part < width), stride_column, "evict_last")
+            values = _load(row_starts, part, part < width, stride_column, "evict_last")
             amax = tl.maximum(amax, _amax(values))
     if RAGGED:
         amax = tl.maximum(amax, _amax(end_values))
@@ -75,7 +75,7 @@ def _quantize_rows(
         for done in range(last):
             # Backwards: the end of the row is the part most likely to be still in the cache.
             part = (last - done) * BLOCK + columns
-            in_part = live & (part < width)
+            in_part = part < width
             values = _load(row_starts, part, in_part, stride_column, "evict_first")
             _store_codes(code_starts + part, in_part, values, scale)
     if RAGGED:

@@ -40,8 +40,8 @@ def _correction(error: tl.tensor, GROUPS: tl.constexpr) -> tuple[tl.tensor, tl.t
     """The packed nibbles and the step of each group."""
     amax = tl.max(tl.abs(error), axis=1)
     step = tl.where(amax >= LEAST_GROUP_AMAX, amax * (1.0 / 7.0), 1.0)
-    # The clamp turns NaN into a valid nibble; the code or the row's scale carries the NaN.
-    steps = tl.minimum(tl.maximum(error * (1.0 / step)[:, None], -7.0), 7.0)
+    # A number already rounds to within 7. The maximum turns NaN into a valid nibble, and the code carries it.
+    steps = tl.maximum(error * (1.0 / step)[:, None], -7.0)
     nibbles = (steps + ROUNDER).to(tl.int32, bitcast=True) & 15
     even, odd = tl.split(tl.reshape(nibbles, (GROUPS, GROUP // 2, 2)))
     return (even | (odd << 4)).to(tl.uint8), step
