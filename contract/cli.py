@@ -12,6 +12,7 @@ from tf_contract.commands.listing import list_kernels
 from tf_contract.commands.merge import merge_shards
 from tf_contract.commands.mutate import mutate
 from tf_contract.commands.replay import replay
+from tf_contract.commands.review import review
 from tf_contract.errors import UsageError
 from tf_contract.reports.storage import UnreadableRecord
 
@@ -20,6 +21,7 @@ app.callback(invoke_without_command=True)(check)
 app.command("list")(list_kernels)
 app.command("replay")(replay)
 app.command("mutate")(mutate)
+app.command("review")(review)
 app.command("merge")(merge_shards)
 app.command("compare")(compare_devices)
 

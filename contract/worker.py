@@ -51,7 +51,7 @@ class Worker:
         torch.cuda.set_device(self.gpu)
         return torch.device("cuda", self.gpu)
 
-    def _importing(self) -> AbstractContextManager[None]:
+    def importing(self) -> AbstractContextManager[None]:
         """Modules often ask for the GPU as they are imported."""
         return (
             Session(skipped=frozenset({"undefined"}), in_harness=True).active()
@@ -61,7 +61,7 @@ class Worker:
 
     @cached_property
     def contracts(self) -> dict[str, Contract]:
-        with self._importing():
+        with self.importing():
             return {contract.name: contract for contract in load_contracts(self.settings).values()}
 
     def kernel(self, name: str, control: str | Control | None = None) -> Callable[..., Any]:
@@ -70,7 +70,7 @@ class Worker:
             next(each for each in contract.controls if each.name == control) if isinstance(control, str) else control
         )
         if (name, planted) not in self._kernels:
-            with self._importing():
+            with self.importing():
                 if planted is None:
                     self._kernels[name, None] = load_kernel(contract)
                 else:

@@ -57,7 +57,7 @@ def verdict(run: Run) -> Verdict:
     )
 
     sampled = sum(case.sampled and case.outcome == "pass" for case in cases)
-    unjudged = [kernel.name for kernel in run.kernels if _lacks_a_judgement(kernel) and not run.shard]
+    unjudged = [kernel.name for kernel in run.kernels if lacks_a_judgement(kernel) and not run.shard]
     caveats = [f"not run here: {outcomes['not run here']} of {len(cases)} cases, {controls['not run here']} controls"]
     if sampled:
         caveats.append(f"{sampled} cases sampled (accesses only)")
@@ -84,6 +84,6 @@ def verdict(run: Run) -> Verdict:
     return Verdict(status, headline, "; ".join(caveats), summary)
 
 
-def _lacks_a_judgement(kernel: KernelRecord) -> bool:
+def lacks_a_judgement(kernel: KernelRecord) -> bool:
     gates = {case.gate for case in kernel.cases} if kernel.narrowed else GATES
     return any(gate_state(kernel, gate) == "unjudged" for gate in gates)
