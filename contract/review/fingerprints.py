@@ -11,6 +11,7 @@ class Fingerprint:
     families: list[str]
     target: str
     procedures: dict[str, str]  # by address
+    chips: tuple[str, ...] = ()
     checks: str = ""  # the oracle, the inputs and the cases
     python: str = ""  # the launcher and its helpers
     source: str = ""  # those, and the Triton functions

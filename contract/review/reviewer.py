@@ -65,6 +65,10 @@ class _Reviewer:
         held = self._run_all()
         before, after = _by_name(record.base), _by_name(record.head)
         for change in record.kernels:
+            old, new = self.before.kernels.get(change.name), self.after.kernels.get(change.name)
+            if old and new:
+                chips = old.chips or self.base.project.chips, new.chips or self.head.project.chips
+                record.weakenings += weakenings.dropped_chips(change.name, *chips)
             if change.code == "removed" and not change.renamed:
                 record.weakenings.append(Weakening(f"no-contract:{change.name}", "its contract was removed"))
             elif change.runs and change.name in after:
@@ -105,7 +109,12 @@ class _Reviewer:
             raise self._failure(f"cannot load the contracts of the {side.name}", job)
         why = f"the {side.name}'s contracts need the {side.name}'s harness"
         listed = json.loads(names.read_text())
-        return Survey({name: Fingerprint(name, families, target, {}, opaque=why) for name, families, target in listed})
+        return Survey(
+            {
+                name: Fingerprint(name, families, target, {}, tuple(chips), opaque=why)
+                for name, families, target, chips in listed
+            }
+        )
 
     def _failure(self, doing: str, job: Job) -> UsageError:
         return UsageError(f"{doing}: {self._local(job.last_words())}")
@@ -229,7 +238,8 @@ import json, pathlib, sys
 from tf_contract.registry import own_contracts
 from tf_contract.settings import Settings
 found = own_contracts(Settings(contract_files=tuple(sys.argv[2:]))).values()
-pathlib.Path(sys.argv[1]).write_text(json.dumps([(each.name, each.families, str(each.target)) for each in found]))
+listed = [(each.name, each.families, str(each.target), each.chips) for each in found]
+pathlib.Path(sys.argv[1]).write_text(json.dumps(listed))
 """
 
 

@@ -97,7 +97,7 @@ class _Surveyor:
 def _fingerprint(root: str, worker: Worker, selected: Selected) -> Fingerprint:
     contract = selected.contract
     procedures: dict[str, str] = {case.address: case.procedure for case in selected.cases}
-    found = Fingerprint(contract.name, list(contract.families), target_name(contract), procedures)
+    found = Fingerprint(contract.name, list(contract.families), target_name(contract), procedures, contract.chips)
     try:
         kernel = worker.kernel(contract.name)
         module = sys.modules.get(getattr(inspect.unwrap(kernel), "__module__", None) or "")

@@ -18,6 +18,11 @@ def new_known_findings(before: tuple[KnownFinding, ...], after: tuple[KnownFindi
             yield Weakening(f"known:{entry.case}", f"a new known finding excuses {entry.rule!r}: {entry.reason}")
 
 
+def dropped_chips(name: str, before: tuple[str, ...], after: tuple[str, ...]) -> Iterator[Weakening]:
+    if dropped := [chip for chip in before if chip not in after]:
+        yield Weakening(f"chips:{name}", f"the nightly run no longer checks that it fits {', '.join(dropped)}")
+
+
 def of_new_kernel(kernel: KernelRecord) -> Iterator[Weakening]:
     if not kernel.controls:
         yield Weakening(f"no-controls:{kernel.name}", "no control shows that the new contract's checks can fail")
