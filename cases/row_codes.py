@@ -35,7 +35,8 @@ def with_peaks(draw: tc.Draw, values: Array) -> Array:
     if width and draw.style != "ties":
         chosen = np.flatnonzero(np.arange(rows) % 4 != 3)
         peaks = draw.signs(len(chosen)) * draw.uniform(6, 40, len(chosen))
-        values[chosen, draw.places(width, len(chosen))] = peaks.astype(values.dtype)
+        # Through fp32, since releases of ml_dtypes differ on whether a cast from float64 rounds once or twice.
+        values[chosen, draw.places(width, len(chosen))] = peaks.astype(np.float32).astype(values.dtype)
     return values
 
 

@@ -37,16 +37,17 @@ def _cases(planner: Planner, profile: str) -> st.SearchStrategy[Case]:
                 sizes[name] = shapes.fit(name, sizes[name] // 2)
         variant, style = draw(st.sampled_from(planner.variants)), draw(st.sampled_from(STYLES))
         gate = draw(st.sampled_from([gate for gate in ("exact", "nan", "limits") if gate not in contract.waive]))
+        # A label spells out every choice, as releases of Hypothesis draw differently and an address fixes its inputs.
+        label = f"search-{style}"
         if gate == "nan" and (plantable := planner.plantable(variant)):
             name = draw(st.sampled_from(list(plantable)))
-            plants = {name: list(draw(st.permutations(plantable[name])))}
-            return planner.case(gate, f"search-{style}-in-{name}", sizes, variant, style=style, plants=plants)
+            specials = list(draw(st.permutations(plantable[name])))
+            label = "-".join([label, *specials, "in", name])
+            return planner.case(gate, label, sizes, variant, style=style, plants={name: specials})
         if gate == "limits":
             chosen = {name: draw(st.sampled_from(layouts)) for name in planner.arrays(variant)}
-            return planner.case(
-                gate, "-".join(["search", *chosen.values()]), sizes, variant, style=style, layouts=chosen
-            )
-        return planner.case("exact", f"search-{style}", sizes, variant, style=style)
+            return planner.case(gate, "-".join([label, *chosen.values()]), sizes, variant, style=style, layouts=chosen)
+        return planner.case("exact", label, sizes, variant, style=style)
 
     return cases()
 
