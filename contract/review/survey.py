@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -41,7 +42,8 @@ def _holders(repository: Repository, holds: Callable[[Any], bool]) -> list[Meani
 
 
 class _Surveyor:
-    def __init__(self, root: str, contract: Contract, kernel: Callable[..., Any]) -> None:
+    def __init__(self, root: str, contract: Contract, kernel: Callable[..., Any], changed: set[str]) -> None:
+        self.changed = {os.path.join(root, file) for file in changed}
         self.root, self.contract, self.kernel = root, contract, kernel
         self.repository = Repository(root)
         self.contract_roots = _holders(
@@ -76,6 +78,16 @@ class _Surveyor:
         sources = {*whole.statements.values(), *checks.statements.values()}
         found.files = sorted(os.path.relpath(source.file, self.root) for source in sources)
 
+    def _may_differ(self, module: ModuleType) -> bool:
+        """If neither a file nor what it imports has changed, equal edits make equal kernels."""
+        source = self.repository.source(module)
+        if source is None:
+            return False
+        modules = [module, *(sys.modules.get(name) for name in source.stars)]
+        for what in source.imports.values():
+            modules += [sys.modules.get(what.module), sys.modules.get(f"{what.module}.{what.name}")]
+        return any(getattr(each, "__file__", None) in self.changed for each in modules)
+
     def _control(self, control: Control, loaded: list[Any]) -> object:
         """By the kernel that it makes, so that a rename which leaves a control behind is seen."""
         about = control.gate, control.name, control.first, control.needs_gpu
@@ -83,6 +95,8 @@ class _Surveyor:
             return about, Slice(self.repository).digest(self._roots_of(control.replacement), loaded)
         try:
             module, text = controls.source_of(self.kernel)
+            if not self._may_differ(module):
+                return about, control.edits
             planted = Repository(self.root, {module.__file__ or "": controls.edited(text, control)})
             now = {each: planted.module(each.name) for each in loaded}
             roots = [
@@ -94,7 +108,7 @@ class _Surveyor:
             return about, "does not apply"
 
 
-def _fingerprint(root: str, worker: Worker, selected: Selected) -> Fingerprint:
+def _fingerprint(root: str, worker: Worker, selected: Selected, changed: set[str]) -> Fingerprint:
     contract = selected.contract
     procedures: dict[str, str] = {case.address: case.procedure for case in selected.cases}
     found = Fingerprint(contract.name, list(contract.families), target_name(contract), procedures, contract.chips)
@@ -107,7 +121,7 @@ def _fingerprint(root: str, worker: Worker, selected: Selected) -> Fingerprint:
                 Path(file).parts[-max(module.__name__.count(".") + 1, 2 * ("site-packages" not in file)) :]
             )
         with worker.importing():
-            _Surveyor(root, contract, kernel).fill_in(found)
+            _Surveyor(root, contract, kernel, changed).fill_in(found)
     except Exception as error:  # the kernel is then run, and the run says what is wrong with it
         found.opaque = str(error) or type(error).__name__
     return found
@@ -120,7 +134,7 @@ def survey(root: str, settings: Settings, changed: set[str], answer: Path) -> No
         for each in selection:  # all first, since importing one kernel may affect another
             with suppress(UsageError):
                 worker.kernel(each.contract.name)
-    found.kernels = {each.contract.name: _fingerprint(root, worker, each) for each in selection}
+    found.kernels = {each.contract.name: _fingerprint(root, worker, each, changed) for each in selection}
     write_atomically(answer, pickle.dumps(found))
     for each in selection:
         kernel = found.kernels[each.contract.name]
