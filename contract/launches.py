@@ -15,7 +15,12 @@ class Launched(NamedTuple):
 def code_digest(ir: str) -> str:
     """A hash of Triton IR that ignores source locations and the names of values."""
     numbers: dict[str, int] = {}
-    bare = re.sub(r"%[\w.$-]+", lambda name: f"%{numbers.setdefault(name[0], len(numbers))}", _LOCATION.sub("", ir))
+
+    def renamed(found: re.Match[str]) -> str:
+        quoted = found[0].startswith('"')  # inline PTX names its registers the same way
+        return found[0] if quoted else f"%{numbers.setdefault(found[0], len(numbers))}"
+
+    bare = re.sub(r'"(?:[^"\\\n]|\\.)*"|%[\w.$-]+', renamed, _LOCATION.sub("", ir))
     return hashlib.sha256(bare.encode()).hexdigest()
 
 

@@ -55,12 +55,18 @@ def add_relu_(x, y):
         raise RuntimeError(f"the launch failed with CUDA error {status}")
 
 
+def midpoints(draw, M, K):
+    """Odd sums from 256 to 512 lie halfway between two bf16 values."""
+    return {"x": tc.bf16.array(2 * draw.integers(128, 250, M, K)), "y": tc.bf16.array(draw.choice([1, 3], M, K))}
+
+
 contract = tc.contract(
     add_relu_,
     inputs=lambda draw, M, K: {"x": draw.bf16(M, K), "y": draw.bf16(M, K)},
     oracle=lambda x, y: {"x": tc.bf16.round(tc.maximum(tc.fp32(x + y), 0.0))},
     updates=["x"],
     sizes={"M": tc.rows(), "K": tc.size(tile=256, model=[4096])},
+    cases=[tc.case("ties", "midpoints", midpoints)],
     needs_gpu=True,
     controls=[
         tc.edit("nan", "fmaxf swallows NaN", "sum < 0.0f ? 0.0f : sum", "fmaxf(sum, 0.0f)"),

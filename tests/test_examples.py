@@ -1,6 +1,13 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+
+from tf_contract.plan import Planner
+from tf_contract.settings import Settings
+from tf_contract.targets import load_module
+from tf_contract.worker import Worker
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -33,3 +40,15 @@ def test_an_installed_package_offers_contracts_through_an_entry_point(cli, write
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
     kernels = [line.split()[0] for line in cli("list").stdout.splitlines() if line[0] != " "]
     assert {"softmax", "argmax"} <= set(kernels)
+
+
+@pytest.mark.parametrize(("cuts", "outcome"), [(False, "pass"), (True, "fail")])
+def test_the_cuda_examples_midpoints_tell_rounding_from_cutting(cuts, outcome):
+    def add_relu_(x, y):
+        total = (x.float() + y.float()).relu()
+        x.copy_((total.view(torch.int32) & -0x10000).view(torch.float32) if cuts else total)
+
+    contract = replace(load_module(str(EXAMPLES / "cuda_add_relu.py")).contract, target=add_relu_)
+    worker = Worker(Settings(device="cpu"))
+    worker.contracts = {contract.name: contract}
+    assert worker.run(next(case for case in Planner(contract).plan() if case.label == "midpoints")).outcome == outcome
