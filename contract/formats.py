@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tf_contract.interval import Interval, Operand
 
 Array = NDArray[Any]
+_EXPONENT_FIELD = 0x7FF << 52  # of a float64
 
 
 def exponent(values: ArrayLike) -> Array:
@@ -83,7 +84,8 @@ class FloatFormat(Format):
 
     def spacing(self, values: ArrayLike) -> Array:
         """The distance between neighbouring numbers at the magnitude of each value."""
-        return np.ldexp(1.0, exponent(np.maximum(np.abs(values), self.least_normal)) - self.fraction_bits)
+        binade = (np.asarray(values, np.float64).view(np.int64) & _EXPONENT_FIELD).view(np.float64)
+        return np.asarray(np.clip(binade, self.least_normal, 2.0**1023) * 2.0**-self.fraction_bits)
 
     def nearest(self, values: ArrayLike, *, saturate: bool = False) -> Array:
         """Each value rounded to nearest, ties to even, as float64."""

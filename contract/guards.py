@@ -12,6 +12,7 @@ from tf_contract.layouts import Placement, Shape
 
 GUARD_BYTES = 4096
 SPARSE_FROM = 2**26  # bytes, on the CPU: such a buffer is neither poisoned nor scanned
+ZEROS_SPARSE_FROM = 2**18
 SCAN_BYTES = 2**28
 
 
@@ -30,7 +31,8 @@ class Guarded:
     ) -> None:
         self.name, self.poison = name, poison
         size = placement.span(shape) * dtype.itemsize
-        self.sparse = device.type == "cpu" and size >= SPARSE_FROM
+        # Zeros come free from the system, where any other poison must be written.
+        self.sparse = device.type == "cpu" and size >= (SPARSE_FROM if poison else ZEROS_SPARSE_FROM)
         self.start = GUARD_BYTES
         if self.sparse:
             self.buffer = torch.from_numpy(sparse_zeros(size + 2 * GUARD_BYTES))

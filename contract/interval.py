@@ -69,6 +69,8 @@ class Interval:
         bound, format = self.unrounded or (self, None)
         with np.errstate(all="ignore"):
             radius = (bound.high - bound.low) / 2
+            if not (radius > 0).any():
+                return None
             centre = bound.low + radius
             if format is None:
                 error = np.abs(values - centre)

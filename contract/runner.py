@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from importlib import import_module
 from pathlib import Path
 
 from tf_contract.errors import Broken, UsageError
@@ -143,6 +144,7 @@ class Runner:
 def open_runner(settings: Settings) -> Iterator[Runner]:
     start_fork_server()
     selection = select(settings)
+    import_module("tf_contract.reports.folder")  # pandas is needed only at the end, but this wait is free
     with Pool(settings) as scout:
         try:
             environment, gpus = scout.ask("machine")

@@ -25,8 +25,7 @@ _READS = {"item", "tolist", "numpy", "equal", "allclose", "nonzero", "__bool__",
 def _code(ir: bytes) -> str:
     text, numbers = ir.decode(), dict[str, int]()
     nameless = re.sub(r'@(?:"[^"]*"|[\w.$]+)', lambda name: f"@{numbers.setdefault(name[0], len(numbers))}", text)
-    # In assembly, `%tid` and `%ntid` are no names of values.
-    return digest_of(code_digest(nameless), re.findall(r'inline_asm "(?:[^"\\]|\\.)*"', text))
+    return code_digest(nameless)
 
 
 @dataclass

@@ -127,6 +127,22 @@ def _fingerprint(root: str, worker: Worker, selected: Selected, changed: set[str
     return found
 
 
+def _launches(worker: Worker, selected: Selected) -> dict[str, tuple[str, str, bool]]:
+    """Cases that differ only in their tensors' values share one dry run, which notes if a launcher reads those."""
+    contract, settings = selected.contract, worker.settings
+    probe = build(contract, min(selected.cases, key=lambda case: case.work), settings.seed)
+    by_value = any(value is not None for value in probe.scalars.values())
+    launches, seen = {}, {}
+    for case in selected.cases:
+        refusable = "refuse" in case.procedure
+        key = case.address if by_value or refusable else repr((case.sizes, case.variant, case.layouts))
+        if key not in seen:
+            signal.setitimer(signal.ITIMER_REAL, settings.timeout)  # ends the process; what is written stands
+            seen[key] = dry_run(worker.kernel(contract.name), build(contract, case, settings.seed))
+        launches[case.address] = seen[key]
+    return launches
+
+
 def survey(root: str, settings: Settings, changed: set[str], answer: Path) -> None:
     found, worker = Survey(has_gpu=torch.cuda.is_available()), Worker(settings)
     with worker.importing():
@@ -139,14 +155,8 @@ def survey(root: str, settings: Settings, changed: set[str], answer: Path) -> No
     for each in selection:
         kernel = found.kernels[each.contract.name]
         if changed.intersection(kernel.files) and not each.contract.needs_gpu:
-            launches = {}
             with suppress(Exception):
-                for case in each.cases:
-                    signal.setitimer(signal.ITIMER_REAL, settings.timeout)  # ends the process; what is written stands
-                    launches[case.address] = dry_run(
-                        worker.kernel(kernel.name), build(each.contract, case, settings.seed)
-                    )
-                kernel.launches = launches
+                kernel.launches = _launches(worker, each)
             write_atomically(answer, pickle.dumps(found))
 
 
