@@ -80,3 +80,16 @@ def test_an_earlier_green_page_does_not_outlive_a_broken_rendering(tmp_path, mon
         folder.write_reports(mixed(), tmp_path)
     assert not (tmp_path / "index.html").exists()
     assert len(json.loads((tmp_path / "results.json").read_text())["kernels"]) == 2
+
+
+def test_a_record_stored_in_format_1_opens_whole_and_renders(tmp_path):
+    stored = Path(__file__).parent.parent / "stored" / "results-format-1.json"
+    folder.write_reports(load(stored), tmp_path)
+
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(key in new and holds(new[key], value) for key, value in old.items())
+        return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+    assert holds(json.loads((tmp_path / "results.json").read_text()), json.loads(stored.read_text()))
+    assert "callers never pass NaN" in (tmp_path / "index.html").read_text()
