@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from tf_contract.naming import kernel_of_impl
 from tf_contract.planned import Case
 from tf_contract.pool import Lane
 from tf_contract.progress import Progress
@@ -41,9 +42,7 @@ def run(settings: Settings, command: str, progress: Progress) -> Run:
 def replay_case(settings: Settings, saved: Case | None = None) -> Run:
     """Run the one selected case, or else a saved one of the selected kernel."""
     (wanted,) = settings.only
-    impls = tuple(
-        text for text in settings.impls if text.partition("=")[0].strip().lower() == wanted.partition("/")[0].lower()
-    )
+    impls = tuple(text for text in settings.impls if kernel_of_impl(text) == wanted.partition("/")[0].lower())
     files = settings.tensor_files if "/weight-" in wanted else ()
     with open_runner(replace(settings, jobs=1, impls=impls, tensor_files=files)) as runner:
         record = _blank_record(runner, settings.command("replay"))

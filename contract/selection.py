@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from tf_contract.chips import CHIPS, DEFAULT_CHIP
 from tf_contract.errors import UsageError, unknown
+from tf_contract.naming import kernel_of_impl, kernels_matching
 from tf_contract.plan import Planner
 from tf_contract.planned import Case
 from tf_contract.project import read_project
@@ -34,7 +35,10 @@ def _listed(texts: tuple[str, ...]) -> list[str]:
 def select(settings: Settings) -> list[Selected]:
     contracts = load_contracts(settings)
     patterns = _patterns_by_kernel(settings, contracts)
-    whole = {name: _every_case(contract, settings) for name, contract in contracts.items() if name in patterns}
+    matrices = {file: matrices_in(file) for file in settings.tensor_files}
+    whole = {
+        name: _every_case(contract, settings, matrices) for name, contract in contracts.items() if name in patterns
+    }
     for file in settings.tensor_files:
         if not any(case.weight and case.weight.file == file for each in whole.values() for case in each.cases):
             raise UsageError(f"no matrix in {file} fits a selected contract")
@@ -57,22 +61,19 @@ def _patterns_by_kernel(settings: Settings, contracts: dict[str, Contract]) -> d
     """
     if settings.only and not _listed(settings.only):
         raise UsageError("--only names nothing: give a family, a kernel, an address or a glob")
-    outside = [text.partition("=")[0].strip().lower() for text in settings.impls]
-    names = {name: [name, *map(str.lower, contract.families)] for name, contract in contracts.items()}
+    outside = list(map(kernel_of_impl, settings.impls))
+    families = {name: contract.families for name, contract in contracts.items()}
     found: dict[str, list[str]] = {}
     for pattern in _listed(settings.only) or outside or list(own_contracts(settings)) or ["*"]:
         head, _, rest = pattern.partition("/")
-        matching = [name for name in contracts if any(fnmatchcase(each, head) for each in names[name])]
-        if not matching:
-            raise unknown("kernel or family", head, [each for group in names.values() for each in group])
-        for name in matching:
+        for name in kernels_matching(head, families):
             found.setdefault(name, []).append(rest.rstrip("/") or "*")
     if left_out := [name for name in outside if name not in found]:
         raise UsageError(f"--impl names {left_out[0]}, which --only leaves out")
     return found
 
 
-def _every_case(contract: Contract, settings: Settings) -> Selected:
+def _every_case(contract: Contract, settings: Settings, matrices: dict[str, dict[str, tuple[int, int]]]) -> Selected:
     deep = settings.profile == "nightly"
     chips = _listed(settings.chips)
     if deep and not chips:
@@ -81,7 +82,6 @@ def _every_case(contract: Contract, settings: Settings) -> Selected:
     for chip in chips:
         if chip not in CHIPS:
             raise unknown("chip", chip, CHIPS)
-    matrices = {file: matrices_in(file) for file in settings.tensor_files}
     with blaming(f"the contract of {contract.name} failed"):
         planner = Planner(contract, deep=deep)
         cases = planner.plan(() if contract.needs_gpu else chips) + search(planner, settings.profile, settings.seed)

@@ -1,7 +1,7 @@
 """A stretch of code in which Triton launches are emulated, and what is remembered from one launch to the next."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,7 +31,6 @@ class Session:
     undefined_byte: int = 0  # fills undefined lanes
     backwards: bool = False  # runs the programs last to first
     sampled: bool = False  # runs only a few programs, to check their accesses
-    on_launch: Callable[[Any, Any, tuple[Any, ...]], None] | None = None
     last_atomic: str = ""
     _raised: Exception | None = None
     _allocations: WeakKeyDictionary[torch.UntypedStorage, Allocation] = field(default_factory=WeakKeyDictionary)
@@ -87,8 +86,6 @@ class Session:
         self, source: Any, metadata: Any, text: bytes, grid: tuple[int, ...], arguments: tuple[Any, ...]
     ) -> None:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            if self.on_launch:
-                self.on_launch(source, metadata, arguments)
             code = source.fn.fn.__code__
             try:
                 module = backend.module_of(text, code.co_filename)

@@ -9,10 +9,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tf_contract.errors import UsageError, unknown
+from tf_contract.errors import UsageError
+from tf_contract.naming import kernels_matching
 from tf_contract.reports.record import KernelRecord, Run
 from tf_contract.reports.review_record import KernelChange, Review, Weakening
 from tf_contract.reports.storage import load
@@ -142,15 +142,11 @@ class _Reviewer:
 
     def _chosen(self, changes: list[KernelChange]) -> list[KernelChange]:
         kernels = self.before.kernels | self.after.kernels
-        names = {name: [each.lower() for each in (name, *kernel.families)] for name, kernel in kernels.items()}
+        families = {name: kernel.families for name, kernel in kernels.items()}
         patterns = [part.strip().lower() for text in self.settings.only for part in text.split(",")]
-        chosen = set() if patterns else set(names)
-        for pattern in patterns:
-            matching = {name for name in names if any(fnmatchcase(each, pattern) for each in names[name])}
-            if not matching:
-                raise unknown("kernel or family", pattern, [each for group in names.values() for each in group])
-            chosen |= matching
-        self.record.left_out = [name for name in names if name not in chosen]
+        matching = {name for pattern in patterns for name in kernels_matching(pattern, families)}
+        chosen = matching if patterns else set(kernels)
+        self.record.left_out = [name for name in kernels if name not in chosen]
         return [change for change in changes if change.name in chosen]
 
     def _run_all(self) -> dict[str, KernelRecord]:
