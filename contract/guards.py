@@ -33,7 +33,8 @@ class Guarded:
         size = placement.span(shape) * dtype.itemsize
         # Zeros come free from the system, where any other poison must be written.
         self.sparse = device.type == "cpu" and size >= (SPARSE_FROM if poison else ZEROS_SPARSE_FROM)
-        self.start = GUARD_BYTES
+        # Against a fence the tensor's end is aligned, not its start, and launchers and Triton look at that.
+        self.start = GUARD_BYTES + (-size % 16 if layout == "fenced-after" else 0)
         if self.sparse:
             self.buffer = torch.from_numpy(sparse_zeros(size + 2 * GUARD_BYTES))
         elif device.type == "cuda" and layout.startswith("fenced"):
