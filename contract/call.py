@@ -20,12 +20,12 @@ from tf_contract.guards import Guarded, GuardedAllocations
 from tf_contract.inputs import Inputs
 from tf_contract.layouts import LAYOUTS
 from tf_contract.reports.record import ChipUse, Kind
+from tf_contract.turns import ROOM_FOR_LIGHT_CASES
 
 Outputs = dict[str, torch.Tensor]
 Context = AbstractContextManager[None]
 SIGNATURE = "the kernel returns what its signature says"
 MOST_FILLED = 2**18  # elements of an input, in a sampled case
-ROOM_FOR_A_LIGHT_CASE = 2**34  # bytes of GPU memory
 
 
 class Refused(Broken):
@@ -187,7 +187,7 @@ def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _gpu_is_crowded() -> bool:
-    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < ROOM_FOR_A_LIGHT_CASE
+    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < ROOM_FOR_LIGHT_CASES
 
 
 @contextmanager

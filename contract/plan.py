@@ -41,7 +41,7 @@ class Planner:
         # A third dimension multiplies the shapes and their cost, so cases that overlap share the shapes between them.
         self.thinned = len(contract.sizes) > 2 and not deep
         ends = self.shapes.model_ends()
-        # Heavy cases run one at a time, so special values get only one such shape.
+        # Heavy cases take turns, so special values get only one such shape.
         self.models = [sizes for sizes in ends[:-1] if self.shapes.elements(sizes) <= HEAVY_ELEMENTS] + ends[-1:]
         self._arrays = [self._probe(variant) for variant in self.variants]
 
@@ -80,10 +80,7 @@ class Planner:
         plain = [case for case in cases if case.procedure == "once" and case.work and not case.plants]
         unlike = {repr((case.sizes, case.variant, case.layouts)): case for case in reversed(plain)}
         for case in reversed(unlike.values()):
-            label = f"fits-{chip}-{case.label}"
-            yield replace(
-                case, gate="limits", label=label, procedure="fit", chip=chip, emulation="sampled", heavy=False
-            )
+            yield replace(case.compiled_for(chip), gate="limits", label=f"fits-{chip}-{case.label}")
 
     def arrays(self, variant: Variant) -> dict[str, Array]:
         return self._arrays[self.variants.index(variant)]

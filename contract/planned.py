@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Procedure = Literal["once", "again", "alone", "stream", "graph", "refuse", "once or refuse", "fit"]
@@ -41,7 +41,7 @@ class Case:
     procedure: Procedure = "once"
     periods: dict[str, int] = field(default_factory=dict)  # dimension -> length of the block that repeats along it
     emulation: Emulation = "full"
-    heavy: bool = False  # takes gigabytes, so only one such case runs at a time
+    heavy: bool = False  # takes gigabytes, so such cases take turns on a GPU
     work: int = 0
     chip: str = ""  # that procedure "fit" compiles for
     weight: Weight | None = None
@@ -55,3 +55,7 @@ class Case:
     @property
     def address(self) -> str:
         return f"{self.kernel}/{self.gate}/{self.name}"
+
+    def compiled_for(self, chip: str) -> Case:
+        """The same launches, compiled and not run."""
+        return replace(self, procedure="fit", chip=chip, emulation="sampled", heavy=False)

@@ -6,18 +6,17 @@ import os
 import queue
 import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import psutil
 
 from tf_contract.errors import Broken, UsageError, broken
 from tf_contract.reports.record import Kind
+from tf_contract.serving import serve
 from tf_contract.settings import Settings
 
 Item = TypeVar("Item")
@@ -37,35 +36,6 @@ def start_fork_server() -> None:
     multiprocessing.forkserver.ensure_running()
 
 
-def _serve(connection: Connection, settings: Settings, gpu: int, log: str) -> None:
-    def die_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os.killpg(0, signal.SIGKILL)
-
-    os.setsid()  # so that one signal ends whatever the kernel started, too
-    threading.Thread(target=die_with_parent, daemon=True).start()
-    with tempfile.TemporaryFile() as printed, open(log, "ab") as errors:
-        os.dup2(printed.fileno(), 1)
-        os.dup2(errors.fileno(), 2)
-    # Only now, so that a failure to import is in the log like any other cause of death.
-    import triton
-
-    from tf_contract.worker import Worker
-
-    worker = Worker(settings, gpu, lambda: connection.send(None))
-    # However many configurations a case compiles, only the time since the last one counts toward a hang.
-    triton.knobs.runtime.jit_post_compile_hook = lambda **_: worker.still_alive()
-    while True:
-        method, arguments = connection.recv()
-        try:
-            answer = getattr(worker, method)(*arguments)
-        except UsageError as error:
-            answer = error
-        connection.send((answer, worker.spoiled))
-
-
 class Lane:
     """One worker at a time, replaced whenever it is lost."""
 
@@ -77,7 +47,9 @@ class Lane:
     def _start(self) -> None:
         self._log = tempfile.NamedTemporaryFile(prefix="tf-contract-")  # noqa: SIM115
         self._connection, theirs = _CONTEXT.Pipe()
-        process = _CONTEXT.Process(target=_serve, args=(theirs, self.pool.settings, self.gpu, self._log.name))
+        pool = self.pool
+        arguments = (theirs, pool.settings, self.gpu, self._log.name, pool.locks, pool.rehearsing)
+        process = _CONTEXT.Process(target=serve, args=arguments)
         process.start()
         self._process = process
         theirs.close()
@@ -142,10 +114,15 @@ class Lane:
 
 
 class Pool:
-    def __init__(self, settings: Settings, jobs: int = 1, gpus: int = 1) -> None:
+    def __init__(
+        self, settings: Settings, jobs: int = 1, gpus: int = 1, *, rehearsing_for: "Pool | None" = None
+    ) -> None:
         start_fork_server()
-        self.settings, self.closed = settings, False
+        self.settings, self.jobs, self.closed = settings, jobs, False
         self.most_memory = max(psutil.virtual_memory().total // (2 * jobs), 2**32)
+        self.rehearsing = rehearsing_for is not None
+        self._own_locks = tempfile.NamedTemporaryFile(prefix="tf-contract-")  # noqa: SIM115
+        self.locks: str = rehearsing_for.locks if rehearsing_for else self._own_locks.name
         self._lanes = [Lane(self, index % gpus) for index in range(jobs)]
         self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for lane in self._lanes:
@@ -176,3 +153,4 @@ class Pool:
         self._threads.shutdown(cancel_futures=True)
         with ThreadPoolExecutor(len(self._lanes)) as stoppers:  # a GPU worker takes a while to die
             stoppers.map(Lane.stop, self._lanes)
+        self._own_locks.close()

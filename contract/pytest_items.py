@@ -24,10 +24,11 @@ from tf_contract.reports.record import GATES, CaseRecord, KernelRecord, Run
 from tf_contract.reports.standing import case_standing
 from tf_contract.reports.terminal import case_lines, printable
 from tf_contract.reports.text import counted, one_line
-from tf_contract.runner import Runner, open_runner
+from tf_contract.runner import Runner
 from tf_contract.runs import judge
 from tf_contract.selection import Selected, select
 from tf_contract.spec import Control
+from tf_contract.staffing import open_runner
 
 SHOWN_FINDINGS = 5
 

@@ -1,29 +1,27 @@
 """Running single cases and controls on the workers of a pool."""
 
-import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from importlib import import_module
 from pathlib import Path
 
 from tf_contract.errors import Broken, UsageError
+from tf_contract.ordering import unlike_first
 from tf_contract.planned import Case
-from tf_contract.pool import Lane, Pool, start_fork_server
+from tf_contract.pool import Lane, Pool
 from tf_contract.project import read_project
+from tf_contract.rehearsal import SHORT_RUN, Rehearsal
 from tf_contract.reports.known import mark_known
 from tf_contract.reports.record import CaseRecord, ControlRecord, Environment, Finding, Shrunk
 from tf_contract.reports.storage import write_atomically
 from tf_contract.saved import file_for
-from tf_contract.selection import Selected, select
-from tf_contract.settings import Settings, replay_command
+from tf_contract.selection import Selected
+from tf_contract.settings import replay_command
 from tf_contract.shrinking import shrink
 from tf_contract.spec import Control
+from tf_contract.turns import PLACE_BYTES, Turns
 
-WORKERS_PER_GPU = 16
 MOST_WATCHED_WORK = 2**18  # the emulator can only fail a stream or a graph case, never pass it, so it tries small ones
 # After this many, more of the same would only cost time.
 MOST_HANGS_OF_A_KERNEL = 2
@@ -33,10 +31,17 @@ RED_KINDS = ("wrong result", "bad access", "past a limit", "missing refusal", "n
 
 
 class Runner:
-    def __init__(self, pool: Pool, environment: Environment, selection: list[Selected], gpus: int) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        environment: Environment,
+        selection: list[Selected],
+        rehearsal: Rehearsal | None,
+    ) -> None:
         self.pool, self.settings, self.environment = pool, pool.settings, environment
         self.selected = {each.contract.name: each for each in selection}
-        self._heavy = [threading.Lock() for _ in range(gpus)]
+        self._rehearsal = rehearsal
+        self._turns: dict[int, Turns] = {}
         self.known = read_project().known
         self._losses: Counter[str] = Counter()
         self._results: dict[str, CaseRecord] = {}
@@ -70,11 +75,30 @@ class Runner:
             return CaseRecord(case.address, "not run here", reason="needs a GPU")
         if case.kernel not in lane.loaded:
             self.load(lane, case.kernel)
-        with self._heavy[lane.gpu] if self.takes_turns(case) else nullcontext():
-            try:
-                record: CaseRecord = lane.ask("run", case, control, timeout=timeout or self.settings.timeout)
-            except Broken as error:
-                return CaseRecord(case.address, "fail", error.finding)
+        timeout = timeout or self.settings.timeout
+        try:
+            if self.takes_turns(case):
+                return self._in_turn(lane, case, control, timeout)
+            record: CaseRecord = lane.ask("run", case, control, timeout=timeout)
+        except Broken as error:
+            return CaseRecord(case.address, "fail", error.finding)
+        return record
+
+    def _turns_of(self, lane: Lane) -> Turns:
+        if lane.gpu not in self._turns:
+            self._turns.setdefault(lane.gpu, Turns(lane.ask("free_memory")))
+        return self._turns[lane.gpu]
+
+    def _in_turn(self, lane: Lane, case: Case, control: str | Control | None, timeout: float) -> CaseRecord:
+        """Such a case mostly waits for the compiler, so several run at once. One that outgrows its place runs alone."""
+        turns = self._turns_of(lane)
+        record: CaseRecord | None = None
+        if turns.places > 1:
+            with turns.taking(1):
+                record = lane.ask("run_within", PLACE_BYTES, case, control, timeout=timeout)
+        if record is None:
+            with turns.taking(turns.places):
+                record = lane.ask("run", case, control, timeout=timeout)
         return record
 
     def case(self, lane: Lane, case: Case) -> CaseRecord:
@@ -99,9 +123,26 @@ class Runner:
                 self._results[case.address] = self.case(lane, case)
         return self._results[case.address]
 
+    def in_order(self, cases: list[Case]) -> list[Case]:
+        ordered = unlike_first(cases)
+        if self._rehearsal and len(cases) <= SHORT_RUN:
+            ordered.reverse()  # the rehearsal works from the other end
+        return sorted(ordered, key=self.takes_turns)
+
     def go_ahead(self, cases: list[Case]) -> None:
-        """Set one worker to the cases that take turns, so that no other stands waiting for its turn."""
-        self.pool.map(lambda lane, _: [self.result(lane, case) for case in cases if self.takes_turns(case)], [None])
+        """Start the rehearsal, and set a worker for each place to the cases that take turns, so that no other waits."""
+        if self._rehearsal:
+            self._rehearsal.start(
+                [case for case in cases if not case.chip and not self.selected[case.kernel].contract.needs_gpu]
+            )
+        heavy = [case for case in cases if self.takes_turns(case)]
+        waiting = iter(heavy)
+
+        def work_off(lane: Lane, place: int) -> None:
+            for case in waiting if place < self._turns_of(lane).places else ():
+                self.result(lane, case)
+
+        self.pool.map(work_off, range(len(heavy)))
 
     def shrunk(self, lane: Lane, case: Case, finding: Finding) -> Shrunk | None:
         """Shrink a failure, and save its input in the report's folder. If that fails, the finding stands without."""
@@ -155,20 +196,3 @@ class Runner:
         if passed := sum(outcomes[case.address] == "pass" for case in cases):
             return replace(record, reason=f"it stays green on all {passed} cases of its gate that the kernel passes")
         return replace(record, reason="the real kernel passes no case of its gate, so nothing can prove it")
-
-
-@contextmanager
-def open_runner(settings: Settings, selection: list[Selected] | None = None) -> Iterator[Runner]:
-    start_fork_server()
-    selection = selection or select(settings)
-    import_module("tf_contract.reports.folder")  # pandas is needed only at the end, but this wait is free
-    with Pool(settings) as scout:
-        try:
-            environment, gpus = scout.ask("machine")
-        except Broken as error:
-            raise UsageError(f"a worker cannot start: {error.finding.detail}") from None
-    gpus = gpus if environment.device == "cuda" and settings.profile == "nightly" else 1
-    cores = len(os.sched_getaffinity(0))
-    jobs = settings.jobs or (cores if environment.device == "cpu" else max(min(cores, WORKERS_PER_GPU * gpus), gpus))
-    with Pool(replace(settings, device=environment.device), jobs, gpus) as pool:
-        yield Runner(pool, environment, selection, gpus)

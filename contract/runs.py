@@ -1,21 +1,22 @@
 """A whole run: every control and every selected case, then the shrinking of failures."""
 
 import time
-import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from tf_contract.naming import kernel_of_impl
+from tf_contract.ordering import scattered
 from tf_contract.planned import Case
 from tf_contract.pool import Lane
 from tf_contract.progress import Progress
 from tf_contract.reports.known import fail_fixed
 from tf_contract.reports.record import CaseRecord, KernelRecord, Run, Shrunk
-from tf_contract.runner import Runner, open_runner
+from tf_contract.runner import Runner
 from tf_contract.settings import Settings
 from tf_contract.sharding import describe_shard, share_of
 from tf_contract.spec import Control
+from tf_contract.staffing import open_runner
 from tf_contract.targets import target_name
 
 SHRUNK_RULES_AT_A_GATE = 2
@@ -24,7 +25,7 @@ SHRUNK_RULES_AT_A_GATE = 2
 def run(settings: Settings, command: str, progress: Progress) -> Run:
     """Ctrl-C ends the run early, and gives what was finished, marked as partial."""
     clock = time.perf_counter()
-    with open_runner(settings) as runner:
+    with open_runner(settings, rehearsed=True) as runner:
         record = _blank_record(runner, command)
         try:
             _fill_in(record, runner, progress)
@@ -90,21 +91,16 @@ def _fill_in(record: Run, runner: Runner, progress: Progress) -> None:
     with progress.running(runner.environment, len(cases), len(controls)):
         # The longest jobs go first, and the cases fill the time around them.
         runner.go_ahead(cases)
-        tried = runner.pool.map(try_control, sorted(controls, key=lambda job: _scattered(job[1].name)))
+        tried = runner.pool.map(try_control, sorted(controls, key=lambda job: scattered(job[1].name)))
         judge(runner, cases, finished)
         list(tried)
-
-
-def _scattered(name: str) -> int:
-    """An order that keeps neighbours apart. They need the same compilation, and two workers would both do it."""
-    return zlib.crc32(name.encode())
 
 
 def judge(
     runner: Runner, cases: list[Case], finished: Callable[[Case, CaseRecord], None] = lambda case, result: None
 ) -> dict[str, CaseRecord]:
     """Run cases, and shrink the most telling failures. Gives the results by address."""
-    cases = sorted(cases, key=lambda case: (runner.takes_turns(case), _scattered(case.address)))
+    cases = runner.in_order(cases)
     results: dict[str, CaseRecord] = {}
 
     def shrunk(lane: Lane, case: Case) -> Shrunk | None:

@@ -1,10 +1,11 @@
 """The jobs that a worker process does. Kernels run only here, since a CUDA fault poisons its process."""
 
+import gc
 import inspect
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -41,8 +42,14 @@ class Worker:
     _kernels: dict[tuple[str, Control | None], Callable[..., Any]] = field(default_factory=dict)
     _launch_log: LaunchLog | None = None
 
-    def machine(self) -> tuple[Environment, int]:
-        return describe_machine(self.settings.device), torch.cuda.device_count()
+    def machine(self) -> tuple[Environment, list[str]]:
+        """Also gives the chip of each GPU."""
+        environment = describe_machine(self.settings.device)
+        gpus = range(torch.cuda.device_count() if environment.device == "cuda" else 0)
+        return environment, ["sm_{}{}".format(*torch.cuda.get_device_capability(gpu)) for gpu in gpus]
+
+    def free_memory(self) -> int:
+        return torch.cuda.mem_get_info(self.device)[0]
 
     @cached_property
     def device(self) -> torch.device:
@@ -138,6 +145,24 @@ class Worker:
         record.seconds = round(time.perf_counter() - started, 4)
         return record
 
+    def run_within(self, most_bytes: int, case: Case, control: str | Control | None) -> CaseRecord | None:
+        """Gives nothing if the case wanted more GPU memory than that, whatever the launcher made of the refusal."""
+        refusals = torch.cuda.memory_stats(self.device)["num_ooms"]
+        torch.cuda.set_per_process_memory_fraction(most_bytes / torch.cuda.get_device_properties().total_memory)
+        record = self.run(case, control)
+        if not self.spoiled:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+        return record if torch.cuda.memory_stats()["num_ooms"] == refusals else None
+
+    def rehearse(self, case: Case) -> None:
+        """Compile a case's launches for its chip. Whatever goes wrong will show when the case is run."""
+        bench = Bench(self.kernel(case.kernel), self.device)
+        while bench.tuning.choice < bench.tuning.count:
+            with suppress(Exception, NotRunHere):
+                inputs = build(self.contracts[case.kernel], case, self.settings.seed)
+                Trial(bench, inputs, self.settings.seed, self.settings.profile).run()
+            bench.tuning.choice += 1
+
     def _each_configuration(self, bench: Bench, inputs: Inputs, record: CaseRecord) -> float | None:
         trial, tuning = Trial(bench, inputs, self.settings.seed, self.settings.profile), bench.tuning
         record.measurements = trial.oracle.measurements  # it fills as the trial runs, so a failure keeps them
@@ -167,6 +192,7 @@ class Worker:
         try:
             torch.cuda.synchronize()
             if case.heavy or torch.cuda.memory_reserved() > 2**29:
+                gc.collect()  # a failure's traceback keeps its tensors in a cycle
                 torch.cuda.empty_cache()
         except RuntimeError as error:
             self.spoiled = True

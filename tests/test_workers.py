@@ -77,8 +77,8 @@ def test_each_misdeed_is_a_finding_and_the_run_goes_on(cli, write):
 
 
 def test_a_kernel_that_eats_all_memory_is_stopped(write, monkeypatch, tmp_path):
-    from tf_contract.runner import open_runner
     from tf_contract.settings import Settings
+    from tf_contract.staffing import open_runner
 
     write("ops.py", MISBEHAVING)
     file = write("checks.py", CONTRACTS + "eats = negating('ops.py:eats')")

@@ -44,7 +44,7 @@ def mutate(
     Exit status: 0 no mutant survived; 1 some did; 2 wrong usage, the real kernel fails, or nothing to mutate.
     """
     settings = options.settings_from(locals())
-    from tf_contract.runner import open_runner
+    from tf_contract.staffing import open_runner
 
     counts: Counter[tuple[str, str]] = Counter()
     with open_runner(settings) as runner:

@@ -12,8 +12,9 @@ import pytest
 
 from tf_contract.plan import Planner
 from tf_contract.reports.record import GATES
-from tf_contract.runner import RED_KINDS, open_runner
+from tf_contract.runner import RED_KINDS
 from tf_contract.settings import Settings
+from tf_contract.staffing import open_runner
 from tf_contract.targets import load_module
 from tf_contract.worker import Worker
 
