@@ -54,6 +54,7 @@ CASES = [
     tc.case("nan", "poison at each place", row_codes.each_group(GROUP, row_codes.poisoned_at_each_place), M=172, K=384),
     tc.case("ties", "midpoints", row_codes.each_group(GROUP, row_codes.on_midpoints)),
     tc.case("ties", "near midpoints", row_codes.each_group(GROUP, row_codes.near_midpoints), M=70, K=384),
+    tc.case("ties", "near midpoints in short rows", row_codes.each_group(GROUP, row_codes.near_midpoints), K=GROUP),
     tc.case("ties", "amax at a power of two", thresholds, M=70, K=384),
     tc.refusal("half a group over", K=192),
 ]

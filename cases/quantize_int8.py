@@ -41,6 +41,7 @@ CASES = [
     tc.case("nan", "every binade", every_binade, M=277, K=40),
     tc.case("ties", "midpoints", midpoints),
     tc.case("ties", "near midpoints", near_midpoints, M=70, K=400),
+    tc.case("ties", "near midpoints in short rows", near_midpoints, K=100),
 ]
 
 ROUNDING = "(scaled + ROUNDER).to(tl.int32, bitcast=True)"

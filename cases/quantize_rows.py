@@ -42,6 +42,10 @@ def every_value_under_448(M: int, K: int, dtype: tc.FloatFormat) -> dict[str, Ar
     return {"x": dtype.array(np.pad(x, ((0, 0), (0, 1)), constant_values=448))}
 
 
+def near_midpoints(draw: tc.Draw, M: int, K: int, dtype: tc.FloatFormat) -> dict[str, Array]:
+    return {"x": row_codes.near_midpoints(draw, dtype, M, K)}
+
+
 def peaks_at_block_edges(x: Array) -> dict[str, Array]:
     x[np.arange(6), [2**14 - 1, 2**14, 2**15 - 1, 2**15, 2**16 - 1, 2**16]] = 100
     return {"x": x}
@@ -54,9 +58,8 @@ CASES = [
     tc.case("exact", "every value as amax", every_value_as_amax, M=2**16, K=4),
     tc.case("nan", "every binade", every_binade, M=277, K=40),
     tc.case("ties", "midpoints", lambda draw, M, K, dtype: {"x": row_codes.on_midpoints(draw, dtype, M, K)}),
-    tc.case(
-        "ties", "near midpoints", lambda draw, M, K, dtype: {"x": row_codes.near_midpoints(draw, dtype, M, K)}, K=400
-    ),
+    tc.case("ties", "near midpoints", near_midpoints, K=400),
+    tc.case("ties", "near midpoints in short rows", near_midpoints, K=100),
     tc.case("ties", "every value under 448", every_value_under_448, M=64, K=1025),
 ]
 

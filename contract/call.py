@@ -14,7 +14,7 @@ from tf_contract.autotuning import Tuning, UnusableConfiguration
 from tf_contract.emulator.findings import EmulatorFinding, Unsupported
 from tf_contract.emulator.session import Session
 from tf_contract.errors import Broken, NotRunHere, broken
-from tf_contract.faults import NO_STRAY_ACCESS, finding_for
+from tf_contract.faults import INPUTS_STAY, NO_STRAY_ACCESS, OWN_STORAGE, finding_for
 from tf_contract.formats import Output
 from tf_contract.guards import Guarded, GuardedAllocations
 from tf_contract.inputs import Inputs
@@ -70,6 +70,8 @@ class Call:
             shape, layout = inputs.full_shape(array.shape), inputs.case.layouts.get(name, "dense")
             placement, dtype = LAYOUTS[layout](shape, order), blocks.torch_dtype(array.dtype)
             self.slots[name] = Guarded(f"`{name}`", shape, dtype, placement, bench.device, poison, layout)
+        # The same objects at every call, as a model's weights are, so that a copy kept by identity goes stale.
+        self._tensors = {name: slot.tensor.detach() for name, slot in self.slots.items()}
         self.load(inputs)
 
     def load(self, inputs: Inputs, *, before_copying: Callable[[], None] = lambda: None) -> None:
@@ -93,7 +95,7 @@ class Call:
 
     def start(self, *, first_call: bool = False, guarded: bool = True, within: Context | None = None) -> Outputs:
         """Call the kernel without waiting for the device."""
-        tensors = {name: slot.tensor.detach() for name, slot in self.slots.items()}
+        tensors = self._tensors
         with self._blaming_the_kernel(), _keeping_quiet(), ExitStack() as stack:
             stack.enter_context(self.bench.tuning.in_charge(first_call=first_call))
             if guarded:
@@ -111,7 +113,7 @@ class Call:
                 self.session.raise_what_was_caught()
         for name, tensor in tensors.items():
             if (tensor.shape, tensor.stride()) != (self.slots[name].tensor.shape, self.slots[name].tensor.stride()):
-                raise broken("wrong result", "inputs are never changed", f"`{name}` was reshaped in place")
+                raise broken("wrong result", INPUTS_STAY, f"`{name}` was reshaped in place")
         contract = self.inputs.contract
         written = {name: tensors[name] for name in (*contract.writes, *contract.updates)}
         return written if self.inputs.case.procedure == "refuse" else self._validated(returned) | written
@@ -128,7 +130,7 @@ class Call:
             for flag in slot.spills()
         ]
         flags += [
-            (flag, ("wrong result", "inputs are never changed", f"`{name}` was changed"))
+            (flag, ("wrong result", INPUTS_STAY, f"`{name}` was changed"))
             for name, block in self._blocks.items()
             if name not in self.inputs.contract.updates
             for flag in blocks.differences(self.slots[name].tensor, block)
@@ -163,9 +165,7 @@ class Call:
                 raise broken("wrong result", SIGNATURE, f"`{name}` {complaint}")
             for slot in self.slots.values():
                 if shares_storage(value, slot.tensor):
-                    raise broken(
-                        "wrong result", "outputs share no storage with inputs", f"`{name}` lies in {slot.name}"
-                    )
+                    raise broken("wrong result", f"{OWN_STORAGE} with inputs", f"`{name}` lies in {slot.name}")
         return outputs
 
     def _complaint(self, value: Any, wanted: Output) -> str:

@@ -10,6 +10,8 @@ from tf_contract.errors import describe, users_line
 from tf_contract.reports.record import Finding, Kind
 
 NO_STRAY_ACCESS = "no access leaves a tensor"
+INPUTS_STAY = "inputs are never changed"
+OWN_STORAGE = "outputs share no storage"
 FITS_THE_CHIP = "each launch fits the chip"
 
 _EMULATOR_RULES: dict[Check, tuple[Kind, str]] = {

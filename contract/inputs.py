@@ -99,6 +99,13 @@ def build(contract: Contract, case: Case, seed: int, salt: str = "") -> Inputs:
     return replace(inputs, case=case)
 
 
+def with_other_values(inputs: Inputs, seed: int) -> Inputs:
+    """The same tensors with other values. Numbers passed by value stay, as a graph would keep them."""
+    other = build(inputs.contract, inputs.case, seed, salt="/other")
+    fitting = {name: array for name, array in other.arrays.items() if array.shape == inputs.arrays[name].shape}
+    return replace(inputs, arguments=inputs.arguments | fitting)
+
+
 def _drawn(contract: Contract, case: Case, seed: int, salt: str) -> Inputs:
     draw = Draw(seed, case.address + salt, case.style)
     names = {**names_for(contract, case), "draw": draw}

@@ -43,7 +43,10 @@ class Planner:
         ends = self.shapes.model_ends()
         # Heavy cases take turns, so special values get only one such shape.
         self.models = [sizes for sizes in ends[:-1] if self.shapes.elements(sizes) <= HEAVY_ELEMENTS] + ends[-1:]
+        self.large = [sizes for sizes in self.shapes.large() if self.shapes.elements(sizes) <= MOST_CHOSEN_ELEMENTS]
         self._arrays = [self._probe(variant) for variant in self.variants]
+        # A variant that lacks an argument has one stride fewer to get wrong.
+        self._fullest = [each for each in self.variants if len(self.arrays(each)) == max(map(len, self._arrays))]
 
     def _probe(self, variant: Variant) -> dict[str, Array]:
         inputs = build(self.contract, Case(self.contract.name, "exact", "probe", self.shapes.base, variant), seed=0)
@@ -123,18 +126,19 @@ class Planner:
             return
         fixed = {name: self.shapes.fit(name, length) for name, length in extra.sizes.items()}
         emulated = distinct(self.shapes.classes(fixed) + self.shapes.corners(fixed))
+        large = [sizes for sizes in self.large if sizes | fixed == sizes and sizes not in emulated]
         # A builder that asks for a variant has something to show about each one.
         crossed = bool(extra.build and self.contract.variants.keys() & parameters_of(extra.build).keys())
         models = distinct(sizes | fixed for sizes in self.models if sizes | fixed not in emulated)
         pairs = [
             *self.spread(emulated, crossed=crossed),
-            *((sizes, self.variants[0]) for sizes in models),
+            *((sizes, self.variants[0]) for sizes in models + large),
         ]
         if crossed:
             pairs += [(emulated[0], variant) for variant in self.variants if (emulated[0], variant) not in pairs]
         only_a_shape = extra.build is None and len(fixed) == len(self.contract.sizes)
         for sizes, variant in pairs[:1] if only_a_shape and self.thinned else pairs:
-            how: dict[str, Any] = {"extra": extra.name, "style": extra.style, "chosen": sizes in emulated}
+            how: dict[str, Any] = {"extra": extra.name, "style": extra.style, "chosen": sizes in emulated + large}
             how["procedure"] = "again" if extra.gate == "repeat" else "once"
             case = self.case(extra.gate, extra.name, sizes, variant, **how)
             # A size that the author chose may list values, such as every bf16, which a shorter block would lose.
@@ -156,6 +160,10 @@ class Planner:
             yield self.case("exact", "integers", sizes, variant, style="integers")
         for sizes in shapes.widest(130, 2**16) if len(self.contract.sizes) == 2 else ():
             yield self.case("exact", "integers", sizes, self.variants[0], style="integers", chosen=True)
+        for sizes in self.large + shapes.ragged_decoding():
+            yield self.case("exact", "integers", sizes, self.variants[0], style="integers", chosen=True)
+        for sizes in shapes.ragged_models():
+            yield self.case("exact", "integers", sizes, self.variants[0], style="integers")
 
     def plantable(self, variant: Variant) -> dict[str, list[str]]:
         """The specials that each input can hold."""
@@ -210,6 +218,13 @@ class Planner:
         for procedure, shapes in procedures.items():
             for sizes, variant in self.spread(shapes):
                 yield self.case("repeat", procedure, sizes, variant, procedure=procedure)
+        for sizes in self.large if self.isolated else ():
+            yield self.case("repeat", "alone", sizes, self.variants[0], procedure="alone", chosen=True)
+        # A launcher that copies a strided argument may keep the copy.
+        for sizes in distinct([self.shapes.base, self.shapes.one_row(self.shapes.base)]):
+            for case in self.laid_out("stepped", sizes, self._fullest[0]):
+                if case.procedure == "once":
+                    yield replace(case, gate="repeat", label=f"again-{case.label}", procedure="again")
         # Two right recipes differ only next to a tie, so that is where a switch between them shows.
         for extra in self.contract.cases:
             for case in self.extra(extra) if extra.gate == "ties" else ():
@@ -248,12 +263,12 @@ class Planner:
             yield from self.laid_out(layout, few, self.variants[-1])
         for layout in ("padded", "misaligned"):
             yield from self.laid_out(layout, shapes.whole_tiles, first)
-        # A variant that lacks an argument has one stride fewer to get wrong.
-        fullest = [each for each in self.variants if len(self.arrays(each)) == max(map(len, self._arrays))]
-        for sizes, variant in zip(shapes.classes() + shapes.corners(), itertools.cycle(fullest)):
+        for sizes, variant in zip(shapes.classes() + shapes.corners(), itertools.cycle(self._fullest)):
             # Neither stands for the other: many launchers copy a stepped tensor, and take a ragged one as it is.
             yield from self.laid_out("ragged", sizes, variant)
             yield from self.laid_out("stepped", sizes, variant)
+        for sizes in self.large:
+            yield from self.laid_out("stepped", sizes, self._fullest[0], chosen=True)
         for sizes, variant in self.spread(shapes.classes()):
             for case in self.laid_out("fenced-after", sizes, variant):
                 # The emulator checks the accesses of every case, so a fence shows it nothing new.
@@ -267,7 +282,9 @@ class Planner:
         others = shapes.widest(3) if leads else [shapes.one_row(shapes.of(rows=3, width=272))]
         return [shapes.of(rows=144, width=272), *others]
 
-    def laid_out(self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None) -> Iterator[Case]:
+    def laid_out(
+        self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None, **how: Any
+    ) -> Iterator[Case]:
         names = [only] if only else list(self.arrays(variant))
         procedures: dict[str, Procedure] = {"works": "once", "refused": "refuse", "either": "once or refuse"}
         if (procedure := procedures.get(self.contract.layouts.get(layout, "works"))) is None:
@@ -276,10 +293,10 @@ class Planner:
         visible = any(sum(length > 1 for length in self.arrays(variant)[name].shape) > 1 for name in names)
         if procedure == "refuse" and not (visible and min(sizes.values()) > 1):
             procedure = "once or refuse"
-        far = {"heavy": True} if layout.startswith("far") else {}
+        how |= {"heavy": True} if layout.startswith("far") else {}
         label = f"{layout}-{only}" if only else layout
         layouts = dict.fromkeys(names, layout)
-        yield self.case("limits", label, sizes, variant, style="integers", layouts=layouts, procedure=procedure, **far)
+        yield self.case("limits", label, sizes, variant, style="integers", layouts=layouts, procedure=procedure, **how)
 
 
 def _in_turn(variants: list[Variant], values: Mapping[str, Sequence[object]]) -> list[Variant]:

@@ -12,9 +12,9 @@ from tf_contract import blocks
 from tf_contract.call import Bench, Call, Outputs, Refused, shares_storage
 from tf_contract.cross_compiling import compiling_for
 from tf_contract.errors import Broken, NotRunHere, broken
-from tf_contract.faults import FITS_THE_CHIP
+from tf_contract.faults import FITS_THE_CHIP, OWN_STORAGE
 from tf_contract.formats import is_float, widen
-from tf_contract.inputs import Inputs, build
+from tf_contract.inputs import Inputs, build, with_other_values
 from tf_contract.interval import show
 from tf_contract.layouts import Shape
 from tf_contract.oracle import Oracle, first_of, mismatch
@@ -73,19 +73,13 @@ class Trial:
             self.judge(outputs)
         return outputs
 
-    def _other_inputs(self) -> Inputs:
-        """The same tensors with other values. Numbers passed by value stay, as a graph would keep them."""
-        other = build(self.inputs.contract, self.case, self.seed, salt="/other")
-        fitting = {name: array for name, array in other.arrays.items() if array.shape == self.inputs.arrays[name].shape}
-        return replace(self.inputs, arguments=self.inputs.arguments | fitting)
-
     def again(self) -> None:
         call = Call(self.bench, self.inputs, POISONS[0])
         first = call.run(first_call=self.bench.tuning.choice == 0)
         self.judge(first)
         kept = {name: blocks.raw(tensor).clone().view(tensor.dtype) for name, tensor in first.items()}
 
-        later = Call(self.bench, self._other_inputs(), POISONS[1], backwards=True)
+        later = Call(self.bench, with_other_values(self.inputs, self.seed), POISONS[1], backwards=True)
         later.run()  # so that whatever the kernel remembers about these tensors is stale
         later.load(self.inputs)
         for turn in range(1 if self.bench.emulated else GPU_REPEATS["quick" if self.case.heavy else self.profile]):
@@ -93,7 +87,7 @@ class Trial:
             outputs = later.run()
             for name, tensor in outputs.items():
                 if any(shares_storage(tensor, earlier) for earlier in first.values()):
-                    raise broken("wrong result", "outputs share no storage with earlier results", f"`{name}` does")
+                    raise broken("wrong result", f"{OWN_STORAGE} with earlier results", f"`{name}` does")
             try:
                 _same_bits("equal inputs give equal bits, whatever memory held before", outputs, kept)
             except Broken as error:
@@ -105,9 +99,10 @@ class Trial:
         shapes = self._block_shapes()
         for dimension, size in self.inputs.contract.sizes.items():
             whole = self.case.periods.get(dimension, self.case.sizes[dimension])
-            for count in sorted({1, 3}) if size.isolated else ():
+            # Two right recipes agree on most elements, so a whole block of rows shows more than a few do.
+            for count in sorted({1, 3, whole}) if size.isolated else ():
                 count = -(-count // self.inputs.contract.multiple(dimension)) * self.inputs.contract.multiple(dimension)
-                if count >= whole:
+                if count > whole or count == self.case.sizes[dimension]:
                     continue
                 periods = {name: period for name, period in self.case.periods.items() if name != dimension}
                 case = replace(self.case, sizes=self.case.sizes | {dimension: count}, periods=periods)
@@ -156,7 +151,7 @@ class Trial:
             self.judge(outputs, "a replayed CUDA graph gives a fresh result")
 
     def _warm_call(self) -> Call:
-        call = Call(self.bench, self._other_inputs(), self.poison)
+        call = Call(self.bench, with_other_values(self.inputs, self.seed), self.poison)
         call.run()
         if self.bench.emulated:
             call.start(within=watching(capturing=self.case.procedure == "graph"))

@@ -23,6 +23,7 @@ COMPANION_ROWS = (3, 18, 1, 70, 5, 135)
 COMPANION_WIDTHS = (200, 64, 333, 1040)
 FIELD_WIDTHS = (192, 384, 1000, 2880, 3584)
 MANY_ROWS = 4100
+LARGE_ROWS, LARGE_BATCH, VOCABULARY = 1030, 19, 2**15
 TALL = 2**16 + 37
 TALL_IN_BLOCKS = 2**16 * 128 + 37
 PAST_INT32 = 2**31 + 2**24
@@ -150,6 +151,25 @@ class Shapes:
         decoding = self.one_row(widths | {name: self.base[name] for name in self.row_dimensions})
         many = [self.of(rows=7, width=100) | {name: self.fit(name, MANY_ROWS)} for name in self.row_dimensions]
         return distinct(sizes | (fixed or {}) for sizes in (self.whole_tiles, decoding, *many))
+
+    def large(self) -> list[Sizes]:
+        """Ragged shapes that are large in two ways at once, or as long as a vocabulary."""
+        two_dimensional = len(self.dimensions) == 2
+        found = [self.of(rows=LARGE_ROWS, width=1040 if two_dimensional else 40)]
+        if two_dimensional:
+            found += self.widest(LARGE_BATCH, VOCABULARY)
+        for name in self.row_dimensions:
+            if max(self.dimensions[name].model, default=0) >= VOCABULARY:
+                found.append(self.of(rows=3, width=3) | {name: self.fit(name, VOCABULARY + 37)})
+        return distinct(found)
+
+    def ragged_decoding(self) -> list[Sizes]:
+        """One token against a matrix that is both tall and deep, where launchers split the sum."""
+        return [self.one_row(self.of(rows=MANY_ROWS, width=2101))] if len(self.row_dimensions) > 1 else []
+
+    def ragged_models(self) -> list[Sizes]:
+        """Next to a model's sizes, where its path through a launcher meets an edge in every dimension."""
+        return [self.fitted({name: length + 3 for name, length in sizes.items()}) for sizes in self.model_ends()]
 
     def widest(self, rows: int, most: int = 2**31) -> Iterator[Sizes]:
         for name, size in self.dimensions.items():
