@@ -100,7 +100,11 @@ class Oracle:
             if wrong.any():
                 accepted = each.accepted.map(lambda part, shape=got.shape: np.broadcast_to(part, shape))  # type: ignore[misc]
                 first = first_of(wrong)
-                raise mismatch(each.rule, each.output, wrong, got[first], accepted[first].describe(), places)
+                error = mismatch(each.rule, each.output, wrong, got[first], accepted[first].describe(), places)
+                own = values[each.output]
+                if own.shape == got.shape and show(own[first]) != show(got[first]):
+                    error.finding.detail = f"that value is worked out from the element, which holds {show(own[first])}"
+                raise error
             shares.append(each.accepted.share_used(got if each.where.all() else np.where(each.where, got, np.nan)))
         if any(value.size for value in values.values()) and not any(each.where.any() for each in expectations):
             raise UsageError("no rule of the oracle applies to any element: say `tc.ANYTHING` where that is meant")

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tf_contract.autotuning import NAMED
+from tf_contract.faults import INPUTS_STAY, OWN_STORAGE
 from tf_contract.formats import Array, bits_of, is_float, widen
-from tf_contract.inputs import Inputs
+from tf_contract.inputs import Inputs, with_other_values
 from tf_contract.interval import show
 from tf_contract.layouts import LAYOUTS
 from tf_contract.reports.record import Finding
@@ -38,6 +40,15 @@ def place(values, shape, strides, offset):
 
 with contextlib.nullcontext() if torch.cuda.is_available() else __import__("tf_contract").emulate():
 {body}
+"""
+
+CALL = "kernel(*inputs.values())"
+_PINNING = """\
+from triton.runtime import Autotuner
+def pinned(tuner, *args, _run=Autotuner.run, **kwargs):  # the clock might choose another configuration
+    tuner.configs = [each for each in tuner.configs if str(each) in {!r}] or tuner.configs
+    return _run(tuner, *args, **kwargs)
+Autotuner.run = pinned
 """
 
 
@@ -81,18 +92,53 @@ def _importing(contract: Contract) -> list[str]:
     return [*path, f"kernel = importlib.import_module({module!r}).{function}"]
 
 
-def script(inputs: Inputs, finding: Finding, file: str) -> str:
-    contract, lines = inputs.contract, [f"inputs = {dict.fromkeys(inputs.arguments) | inputs.scalars!r}"]
+def _placed(inputs: Inputs, file: str) -> dict[str, str]:
+    """An expression for each tensor."""
+    placed = {}
     for order, (name, array) in enumerate(inputs.arrays.items()):
         shape = inputs.full_shape(array.shape)
         strides, offset = LAYOUTS[inputs.case.layouts.get(name, "dense")](shape, order)
-        lines.append(f"inputs[{name!r}] = place({_literal(name, array, file)}, {shape}, {strides}, {offset})")
-    shown = ["kernel(*inputs.values())", *(f"inputs[{name!r}]" for name in (*contract.writes, *contract.updates))]
-    lines.append(f"print({', '.join(shown)})")
+        placed[name] = f"place({_literal(name, array, file)}, {shape}, {strides}, {offset})"
+    return placed
+
+
+def _reusing(inputs: Inputs, seed: int, file: str) -> list[str]:
+    """Lines that call the kernel on other values in the same tensors, and put the right ones back."""
+    other = with_other_values(inputs, seed)
+    earlier = [  # the file does not hold these, so zeros stand in for what is too long to write out
+        f"inputs[{name!r}]" + (".zero_()" if other.arrays[name].size > MOST_WRITTEN_OUT else f".copy_({tensor})")
+        for name, tensor in _placed(other, file).items()
+    ]
+    return [*earlier, CALL, *(f"inputs[{name!r}].copy_({tensor})" for name, tensor in _placed(inputs, file).items())]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _calling(inputs: Inputs, seed: int, finding: Finding, file: str) -> list[str]:
+    """Lines whose output shows the broken rule."""
+    contract, placing = inputs.contract, [f"inputs = {dict.fromkeys(inputs.arguments) | inputs.scalars!r}"]
+    placing += [f"inputs[{name!r}] = {tensor}" for name, tensor in _placed(inputs, file).items()]
+    shown = [CALL, *(f"inputs[{name!r}]" for name in (*contract.writes, *contract.updates))]
+    printing = f"print({', '.join(shown)})"
+    if finding.rule == INPUTS_STAY:
+        return [*placing, "print('before:', inputs)", CALL, "print('after:', inputs)"]
+    if finding.rule.startswith(OWN_STORAGE):
+        addresses = "[each.data_ptr() for each in torch.utils._pytree.tree_leaves({}) if torch.is_tensor(each)]"
+        printed = (f"print({name!r}, {addresses.format(name)})" for name in ("inputs", "first", "second"))
+        return [*placing, f"first, second = {CALL}, {CALL}", *printed]
     if inputs.case.procedure == "again":
-        lines = ["for _ in range(2):", *(f"    {line}" for line in lines)]
-    lines = _importing(contract) + lines
+        reusing = ["if reused:  # the same tensors held other values before", *_indented(_reusing(inputs, seed, file))]
+        return ["for reused in (False, False, True):", *_indented([*placing, *reusing, printing])]
+    return [*placing, printing]
+
+
+def script(inputs: Inputs, seed: int, finding: Finding, file: str) -> str:
+    _, named, configurations = finding.detail.rpartition(NAMED)
+    lines = _PINNING.format(configurations).splitlines() if named else []
+    lines += _importing(inputs.contract) + _calling(inputs, seed, finding, file)
     comment = textwrap.fill(
         " ".join(f"{inputs.contract.name}: {finding}".split()), 110, initial_indent="# ", subsequent_indent="# "
     )
-    return _SCRIPT.format(finding=comment, body=textwrap.indent("\n".join(lines), "    "))
+    return _SCRIPT.format(finding=comment, body="\n".join(_indented(lines)))

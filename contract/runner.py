@@ -18,7 +18,7 @@ from tf_contract.reports.storage import write_atomically
 from tf_contract.saved import file_for
 from tf_contract.selection import Selected
 from tf_contract.settings import replay_command
-from tf_contract.shrinking import shrink
+from tf_contract.shrinking import NEEDS_EARLIER_CALLS, shrink
 from tf_contract.spec import Control
 from tf_contract.turns import PLACE_BYTES, Turns
 
@@ -150,16 +150,27 @@ class Runner:
         def attempt(candidate: Case) -> Finding | None:
             return self.attempt(lane, candidate).finding
 
+        def afresh(candidate: Case) -> Finding | None:
+            lane.stop()
+            return attempt(candidate)
+
         file = file_for(case.address)
-        path = Path(self.settings.out, file)
+        path, command = Path(self.settings.out, file), replay_command(case.address, self.settings.out)
         try:
-            small, finding = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
-            content, texts, script = lane.ask("export", small, case.address, finding, str(path.resolve()))
+            small, found = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
+            # A replay has no earlier calls, so only what fails without them may be offered for one.
+            if not afresh(small):
+                if small is not case and afresh(case):
+                    small, found = case, finding
+                else:
+                    found = replace(found, detail=f"{NEEDS_EARLIER_CALLS} {found.detail}".strip())
+                    command = self.settings.command("--only", case.kernel)
+            content, texts, script = lane.ask("export", small, case.address, found, str(path.resolve()))
         except (Broken, UsageError):
             return None
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
-        return Shrunk(small.sizes, texts, finding, file, replay_command(case.address, self.settings.out), script)
+        return Shrunk(small.sizes, texts, found, file, command, script)
 
     def control(self, lane: Lane, kernel: str, control: Control) -> ControlRecord:
         """Try a control on the cases of its gate that the real kernel passes, until one catches it."""

@@ -10,6 +10,7 @@ from tf_contract.reports.record import Finding
 
 MOST_ATTEMPTS = {"quick": 60, "nightly": 300}
 MOST_SECONDS = {"quick": 6, "nightly": 60}
+NEEDS_EARLIER_CALLS = "(this input passes in a fresh process, so the fault needs earlier calls, or chance)"
 
 
 def shrink(

@@ -112,7 +112,7 @@ class Worker:
         """A case's inputs as the content of a file, as text and as a script."""
         inputs = build(self.contracts[case.kernel], case, self.settings.seed)
         content = saved.serialize(inputs, address, self.settings)
-        return content, reproducer.as_text(inputs), reproducer.script(inputs, finding, file)
+        return content, reproducer.as_text(inputs), reproducer.script(inputs, self.settings.seed, finding, file)
 
     def run(self, case: Case, control: str | Control | None = None) -> CaseRecord:
         started = time.perf_counter()
@@ -126,8 +126,7 @@ class Worker:
             record.share = self._each_configuration(bench, inputs, record)
         except Broken as error:
             record.outcome, record.finding = "fail", error.finding
-            if bench.tuning.count > 1:
-                error.finding.detail = f"{error.finding.detail} [autotune {bench.tuning.chosen}]".lstrip()
+            error.finding.detail = f"{error.finding.detail} {bench.tuning}".strip()
         except NotRunHere as error:
             record.outcome, record.reason = "not run here", str(error)
         except (MemoryError, torch.OutOfMemoryError):

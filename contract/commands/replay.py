@@ -32,6 +32,7 @@ def replay(
     from tf_contract.reports.storage import load
     from tf_contract.runs import replay_case
     from tf_contract.saved import file_for, open_saved
+    from tf_contract.shrinking import NEEDS_EARLIER_CALLS
 
     settings = options.settings_from(locals())
     is_file = address.endswith(".safetensors")
@@ -48,6 +49,9 @@ def replay(
             earlier, settings = Settings.recorded(run.options, run.seed), replace(settings, profile=run.profile)
             if case.finding and not case.shrunk:
                 file = None  # any file is an older run's, saved for another failure
+            if case.shrunk and NEEDS_EARLIER_CALLS in case.shrunk.finding.detail:
+                advice = f"run `{case.shrunk.command}`, or add --original to try it alone"
+                raise UsageError(f"{address} failed only after other calls, or by chance: {advice}")
     saved = open_saved(file) if file and file.is_file() else None
     if earlier := earlier or (saved.settings if saved else None):
         settings = _inheriting(settings, earlier)
