@@ -57,6 +57,9 @@ def dot(op: Op, warps: int, a: Array, b: Array, c: Array) -> Array:
     has_wgmma = _has_wgmma(shape, warps)
     if dtype.kind == "i":
         return _dot_of_integers(a, b, c, saturates=not has_wgmma)
+    if a_dtype.itemsize <= 2 and a.size + b.size > SMALL_OPERANDS:  # padding is cheapest to drop while it is narrow
+        depth = max(_used(bits_of(a), -1), _used(bits_of(b), -2), 1)
+        a, b = a[..., :depth], b[..., :depth, :]
     a, b, c = floats.widen(a), floats.widen(b), floats.widen(c)
     if a_dtype == F64:
         return _dot_by_fma(a, b, c)
