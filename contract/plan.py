@@ -220,11 +220,6 @@ class Planner:
                 yield self.case("repeat", procedure, sizes, variant, procedure=procedure)
         for sizes in self.large if self.isolated else ():
             yield self.case("repeat", "alone", sizes, self.variants[0], procedure="alone", chosen=True)
-        # A launcher that copies a strided argument may keep the copy.
-        for sizes in distinct([self.shapes.base, self.shapes.one_row(self.shapes.base)]):
-            for case in self.laid_out("stepped", sizes, self._fullest[0]):
-                if case.procedure == "once":
-                    yield replace(case, gate="repeat", label=f"again-{case.label}", procedure="again")
         # Two right recipes differ only next to a tie, so that is where a switch between them shows.
         for extra in self.contract.cases:
             for case in self.extra(extra) if extra.gate == "ties" else ():
@@ -267,6 +262,11 @@ class Planner:
             # Neither stands for the other: many launchers copy a stepped tensor, and take a ragged one as it is.
             yield from self.laid_out("ragged", sizes, variant)
             yield from self.laid_out("stepped", sizes, variant)
+        # A launcher that copies a strided argument may keep the copy.
+        for sizes in distinct([shapes.base, shapes.one_row(shapes.base)]):
+            for case in self.laid_out("stepped", sizes, self._fullest[0]):
+                if case.procedure == "once":
+                    yield replace(case, label=case.label.replace("stepped", "stepped-again", 1), procedure="again")
         for sizes in self.large:
             yield from self.laid_out("stepped", sizes, self._fullest[0], chosen=True)
         for sizes, variant in self.spread(shapes.classes()):

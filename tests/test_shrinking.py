@@ -111,7 +111,7 @@ def test_the_script_shows_a_fault_that_one_result_does_not(cli, write, kernel, s
 
 def test_a_copy_that_is_renewed_when_the_tensor_changes_is_no_fault(cli, write):
     write("ops.py", OPS)
-    run = cli("--impl", "argmax=ops.py:keeps_a_copy_until_it_changes", "--only", "argmax/repeat/again*-M19-V300")
+    run = cli("--impl", "argmax=ops.py:keeps_a_copy_until_it_changes", "--only", "argmax/*again-M19-V300")
     assert [case["outcome"] for case in run.cases()] == ["pass", "pass"]
 
 

@@ -63,7 +63,7 @@ wrong("long scales accepted", "limits/refuses*", "b_scale.numel() == len(b)", "b
 wrong = right("matmuls", "split_k")
 wrong("tail dropped when decoding a wide layer", "exact/*N4100*", "share = triton.cdiv(K, splits)", "share = K // splits if N >= 4096 and K >= 2048 else triton.cdiv(K, splits)")
 wrong("bias stride ignored in a large product", "limits/stepped*M1030*", "else bias.contiguous()", "else bias if min(M, N) >= 1024 else bias.contiguous()")
-wrong("dense scales cached by identity", "repeat/again-stepped*", "    a, b, a_scale, b_scale = (each", "    b_scale = vars(split_k).setdefault(id(b_scale), (b_scale, b_scale.contiguous()))[1]\n    a, b, a_scale, b_scale = (each")
+wrong("dense scales cached by identity", "limits/stepped-again*", "    a, b, a_scale, b_scale = (each", "    b_scale = vars(split_k).setdefault(id(b_scale), (b_scale, b_scale.contiguous()))[1]\n    a, b, a_scale, b_scale = (each")
 wrong("slices overlap for few rows", "exact/*", "end = tl.minimum(begin + share, K)", "end = tl.minimum(begin + tl.where(M <= 8, tl.cdiv(share, 64) * 64, share), K)")
 wrong("bf16 partial sums for one token", "exact/cancelling*", "N, dtype=torch.float32)", "N, dtype=torch.bfloat16 if M == 1 and K > 2048 else torch.float32)")
 wrong("sum narrowed before scaling", "nan/*", "whole = whole *", "whole = whole.to(tl.float16) *")
