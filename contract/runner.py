@@ -158,8 +158,9 @@ class Runner:
         path, command = Path(self.settings.out, file), replay_command(case.address, self.settings.out)
         try:
             small, found = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
-            # A replay has no earlier calls, so only what fails without them may be offered for one.
-            if not afresh(small):
+            # A replay has no earlier calls, so only what fails without them may be offered for one. Confirming a
+            # hang would take another whole time limit.
+            if found.kind != "timed out" and not afresh(small):
                 if small is not case and afresh(case):
                     small, found = case, finding
                 else:
