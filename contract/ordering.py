@@ -14,12 +14,15 @@ def scattered(name: str) -> int:
 def unlike_first(cases: list[Case]) -> list[Case]:
     """Those that probably need code of their own come first, so that no compilation is left for the very end."""
     seen = Counter[object]()
-    turns = {}
-    for case in sorted(cases, key=lambda case: scattered(case.address)):
+
+    def turn(case: Case) -> tuple[bool, int]:
         # Triton compiles anew for an integer that is 1 or a multiple of 16. The last size sets most strides.
         sizes = [(min(length, 2), length % 16 == 0) for length in case.sizes.values()]
         coarse = repr((case.kernel, case.chip, case.variant, case.layouts, sizes[-1:]))
         fine = (coarse, *sizes)
-        turns[case.address] = (seen[coarse] > 0, seen[fine], scattered(case.address))
         seen.update((coarse, fine))
-    return sorted(cases, key=lambda case: turns[case.address])
+        return seen[coarse] > 1, seen[fine]
+
+    mixed = sorted(cases, key=lambda case: scattered(case.address))
+    turns = [(turn(case), place) for place, case in enumerate(mixed)]
+    return [mixed[place] for _, place in sorted(turns)]

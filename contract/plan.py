@@ -158,9 +158,8 @@ class Planner:
             yield self.case("exact", "positive", sizes, variant, style="positive")
         for sizes, variant in self.spread(shapes.corners(), crossed=True):
             yield self.case("exact", "integers", sizes, variant, style="integers")
-        for sizes in shapes.widest(130, 2**16) if len(self.contract.sizes) == 2 else ():
-            yield self.case("exact", "integers", sizes, self.variants[0], style="integers", chosen=True)
-        for sizes in self.large + shapes.ragged_decoding():
+        wide = shapes.widest(130, 2**16) if len(self.contract.sizes) == 2 else ()
+        for sizes in (*wide, *self.large, *shapes.ragged_decoding()):
             yield self.case("exact", "integers", sizes, self.variants[0], style="integers", chosen=True)
         for sizes in shapes.ragged_models():
             yield self.case("exact", "integers", sizes, self.variants[0], style="integers")
@@ -283,7 +282,7 @@ class Planner:
         return [shapes.of(rows=144, width=272), *others]
 
     def laid_out(
-        self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None, **how: Any
+        self, layout: str, sizes: Sizes, variant: Variant, only: str | None = None, *, chosen: bool = False
     ) -> Iterator[Case]:
         names = [only] if only else list(self.arrays(variant))
         procedures: dict[str, Procedure] = {"works": "once", "refused": "refuse", "either": "once or refuse"}
@@ -293,7 +292,7 @@ class Planner:
         visible = any(sum(length > 1 for length in self.arrays(variant)[name].shape) > 1 for name in names)
         if procedure == "refuse" and not (visible and min(sizes.values()) > 1):
             procedure = "once or refuse"
-        how |= {"heavy": True} if layout.startswith("far") else {}
+        how = {"chosen": chosen} | ({"heavy": True} if layout.startswith("far") else {})
         label = f"{layout}-{only}" if only else layout
         layouts = dict.fromkeys(names, layout)
         yield self.case("limits", label, sizes, variant, style="integers", layouts=layouts, procedure=procedure, **how)

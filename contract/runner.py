@@ -18,7 +18,7 @@ from tf_contract.reports.storage import write_atomically
 from tf_contract.saved import file_for
 from tf_contract.selection import Selected
 from tf_contract.settings import replay_command
-from tf_contract.shrinking import NEEDS_EARLIER_CALLS, shrink
+from tf_contract.shrinking import confirmed, needs_earlier_calls, shrink
 from tf_contract.spec import Control
 from tf_contract.turns import PLACE_BYTES, Turns
 
@@ -32,11 +32,7 @@ RED_KINDS = ("wrong result", "bad access", "past a limit", "missing refusal", "n
 
 class Runner:
     def __init__(
-        self,
-        pool: Pool,
-        environment: Environment,
-        selection: list[Selected],
-        rehearsal: Rehearsal | None,
+        self, pool: Pool, environment: Environment, selection: list[Selected], rehearsal: Rehearsal | None
     ) -> None:
         self.pool, self.settings, self.environment = pool, pool.settings, environment
         self.selected = {each.contract.name: each for each in selection}
@@ -155,22 +151,19 @@ class Runner:
             return attempt(candidate)
 
         file = file_for(case.address)
-        path, command = Path(self.settings.out, file), replay_command(case.address, self.settings.out)
+        path = Path(self.settings.out, file)
         try:
-            small, found = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
-            # A replay has no earlier calls, so only what fails without them may be offered for one. Confirming a
-            # hang would take another whole time limit.
-            if found.kind != "timed out" and not afresh(small):
-                if small is not case and afresh(case):
-                    small, found = case, finding
-                else:
-                    found = replace(found, detail=f"{NEEDS_EARLIER_CALLS} {found.detail}".strip())
-                    command = self.settings.command("--only", case.kernel)
+            smallest = shrink(self.selected[case.kernel].planner, case, finding, attempt, self.settings.profile)
+            small, found = confirmed(smallest, (case, finding), afresh)
             content, texts, script = lane.ask("export", small, case.address, found, str(path.resolve()))
         except (Broken, UsageError):
             return None
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
+        if needs_earlier_calls(found):
+            command = self.settings.command("--only", case.kernel)
+        else:
+            command = replay_command(case.address, self.settings.out)
         return Shrunk(small.sizes, texts, found, file, command, script)
 
     def control(self, lane: Lane, kernel: str, control: Control) -> ControlRecord:

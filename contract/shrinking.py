@@ -38,6 +38,22 @@ def shrink(
     return best, finding
 
 
+def confirmed(
+    smallest: tuple[Case, Finding], original: tuple[Case, Finding], afresh: Callable[[Case], Finding | None]
+) -> tuple[Case, Finding]:
+    """A replay has no earlier calls, so give the first that fails without them, or else `smallest` with a note."""
+    small, finding = smallest
+    if finding.kind == "timed out" or afresh(small):  # confirming a hang would take another whole time limit
+        return smallest
+    if small is not original[0] and afresh(original[0]):
+        return original
+    return small, replace(finding, detail=f"{NEEDS_EARLIER_CALLS} {finding.detail}".strip())
+
+
+def needs_earlier_calls(finding: Finding) -> bool:
+    return NEEDS_EARLIER_CALLS in finding.detail
+
+
 def _smaller(planner: Planner, case: Case, finding: Finding) -> Iterator[Case]:
     """Boldest cuts first."""
     shapes = planner.shapes

@@ -156,10 +156,11 @@ class Worker:
     def rehearse(self, case: Case) -> None:
         """Compile a case's launches for its chip. Whatever goes wrong will show when the case is run."""
         bench = Bench(self.kernel(case.kernel), self.device)
+        inputs = build(self.contracts[case.kernel], case, self.settings.seed)
+        trial = Trial(bench, inputs, self.settings.seed, self.settings.profile)
         while bench.tuning.choice < bench.tuning.count:
             with suppress(Exception, NotRunHere):
-                inputs = build(self.contracts[case.kernel], case, self.settings.seed)
-                Trial(bench, inputs, self.settings.seed, self.settings.profile).run()
+                trial.run()
             bench.tuning.choice += 1
 
     def _each_configuration(self, bench: Bench, inputs: Inputs, record: CaseRecord) -> float | None:

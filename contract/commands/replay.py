@@ -32,7 +32,7 @@ def replay(
     from tf_contract.reports.storage import load
     from tf_contract.runs import replay_case
     from tf_contract.saved import file_for, open_saved
-    from tf_contract.shrinking import NEEDS_EARLIER_CALLS
+    from tf_contract.shrinking import needs_earlier_calls
 
     settings = options.settings_from(locals())
     is_file = address.endswith(".safetensors")
@@ -49,7 +49,7 @@ def replay(
             earlier, settings = Settings.recorded(run.options, run.seed), replace(settings, profile=run.profile)
             if case.finding and not case.shrunk:
                 file = None  # any file is an older run's, saved for another failure
-            if case.shrunk and NEEDS_EARLIER_CALLS in case.shrunk.finding.detail:
+            if case.shrunk and needs_earlier_calls(case.shrunk.finding):
                 advice = f"run `{case.shrunk.command}`, or add --original to try it alone"
                 raise UsageError(f"{address} failed only after other calls, or by chance: {advice}")
     saved = open_saved(file) if file and file.is_file() else None

@@ -1,12 +1,12 @@
 """The contracts pass right kernels other than their own, and a parameter allows only what it names."""
 
-import zlib
 from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tf_contract import cases, kernels
+from tf_contract.ordering import scattered
 from tf_contract.plan import Planner
 from tf_contract.reports.record import GATES
 from tf_contract.settings import Settings
@@ -20,7 +20,7 @@ SAMPLED_AT_A_GATE = 8
 @cache
 def small_cases(contract):
     small = [case for case in Planner(contract).plan() if case.emulation == "full" and case.work < 50_000]
-    return sorted(small, key=lambda case: zlib.crc32(case.address.encode()))
+    return sorted(small, key=lambda case: scattered(case.address))
 
 
 def records(contract, function, chosen, **parameters):

@@ -4,12 +4,12 @@ The whole set takes minutes on the emulator, so it runs there only with TF_CONTR
 """
 
 import os
-import zlib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
 
+from tf_contract.ordering import scattered
 from tf_contract.plan import Planner
 from tf_contract.reports.record import GATES
 from tf_contract.runner import RED_KINDS
@@ -38,7 +38,7 @@ def emulated_cases(contract):
 
 
 def scrambled(cases):
-    return sorted(cases, key=lambda case: zlib.crc32(case.address.encode()))
+    return sorted(cases, key=lambda case: scattered(case.address))
 
 
 def first_failure(run, cases):
